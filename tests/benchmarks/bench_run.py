@@ -66,6 +66,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes, only to check that the script works")
     quick, targets = parser.parse_args().quick, Targets()
+    if hasattr(os, "sched_setaffinity"):  # Two virtual cores can differ by more than the cost that is measured.
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     for kind, (name, pause, limit) in KINDS.items():
         steps = 70 if quick else round(10 / pause)
         with ThreadPoolExecutor(2) as pool:  # Side by side, so that both meet the same load.
