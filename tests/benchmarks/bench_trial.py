@@ -5,16 +5,18 @@ python tests/benchmarks/bench_trial.py
 
 import contextlib
 import os
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from targets import Targets
+
 from assertdoc.protocol.way import Way
 from assertdoc.replay.observer import Observer
 from assertdoc.replay.options import Options
 from assertdoc.replay.session import Session
+from assertdoc.replay.trial import Trial
 
 SMALL = """
 import torch
@@ -32,27 +34,34 @@ Trainer(model, TrainingArguments("out", report_to=[]), train_dataset=rows).train
 """
 
 
-def seconds_of(session: Session, count: int) -> float:
+def seconds_of(session: Session, trials: list[Trial]) -> float:
     began = time.perf_counter()
-    results = list(session.run_together([session.trial()] * count, str))
+    results = list(session.run_together(trials, str))
     if not all(result.evidence.faults for result in results):
         sys.exit(f"a trial missed the fault: {results[0].verdict}")
-    return (time.perf_counter() - began) / count
+    return (time.perf_counter() - began) / len(trials)
 
 
-def main() -> None:
+def main() -> int:
     os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1")
+    targets = Targets()
     for name, source in {"a small job": SMALL, "Trainer": TRAINER}.items():
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             Path("job.py").write_text(source)
             with Session([sys.executable, "job.py"], Options(way=Way.FULL, scratch=folder), Observer()) as session:
-                first, *later = (seconds_of(session, 1) for _ in range(3))
+                plain, changed = session.trial(), session.trial(files={os.path.abspath("job.py"): source.encode()})
+                first, cold = seconds_of(session, [plain]), seconds_of(session, [changed])
                 cores = session.footprint.room()
-                together = seconds_of(session, cores)
-        second = statistics.mean(later)
-        print(f"{name}: the first trial takes {first:.1f} s, a second {second / first:.2f} times that,", end=" ")
+                together = seconds_of(session, [changed] * cores)
+                session.expect([changed])  # It starts up beside another trial, as a fix's does beside the survey.
+                seconds_of(session, [plain])
+                expected = seconds_of(session, [changed])
+        print(f"{name}: the first trial takes {first:.1f} s, a second {cold / first:.2f} times that,", end=" ")
         print(f"and each of {cores} side by side {together / first:.2f} times")
+        if cores > 1:
+            targets.verdict(expected <= first / 2, f"  with a head start, {expected / first:.2f} times", "0.5")
+    return targets.exit_status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

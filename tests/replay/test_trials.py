@@ -4,6 +4,8 @@ import contextlib
 import os
 import py_compile
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from replay_project import FAULT
@@ -51,6 +53,56 @@ def test_python_and_native_code_see_the_changed_files_and_the_real_ones_stay(pro
     assert (result.saw_the_changes, project.snapshot(), len(os.listdir(project.scratch))) == (True, before, 1)
     trials.close()
     assert os.listdir(project.scratch) == []
+
+
+LIBRARY = "import os, time; began, mode = time.time(), os.environ.get('MODE')"
+REPORT = "print(library.began < {asked}, library.mode, model.size, open('labels.csv').read())"
+
+
+def run_with_a_head_start(project, session, monkeypatch, imports, library=LIBRARY, new_imports=None, **options):
+    """Gives what the changed job printed: whether the library was loaded before the trial, and what it has read."""
+    monkeypatch.setattr("assertdoc.replay.footprint.cores", lambda: 2)
+    monkeypatch.setenv("PYTHONPATH", str(project.write("../site-packages/library.py", library).parent))
+    project.write("job.py", imports)
+    py_compile.compile(project.write("model.py", "size = 1"))
+    project.write("labels.csv", "old")
+    before, trials = project.snapshot(), session(sys.executable, "job.py", **options)
+    trials.run(trials.trial())
+    trials.expect([trials.trial()] * 2)
+    deadline = time.monotonic() + 15
+    while time.monotonic() < deadline and not all_wait(project, 2):
+        time.sleep(0.05)
+    job = f"{new_imports or imports}\n{REPORT.format(asked=time.time())}"
+    changes = {"job.py": job.encode(), "model.py": b"size = 2", "labels.csv": b"new"}
+    result = trials.run(trials.trial(files={str(project.path / name): new for name, new in changes.items()}))
+    trials.close()
+    assert (result.verdict.reason, project.snapshot(), os.listdir(project.scratch)) == (Reason.NO_TORCH, before, [])
+    assert [process for process in project.survivors() if process.pid != os.getpid()] == []
+    return result.ending.output_tail.strip()
+
+
+def all_wait(project, count):
+    jobs = [process for process in project.survivors() if process.cmdline()[1:] == ["job.py"]]
+    return len(jobs) == count and all("nanosleep" in Path(f"/proc/{job.pid}/wchan").read_text() for job in jobs)
+
+
+@pytest.mark.parametrize("shield", ["overlay", "landlock", "python"])
+def test_an_expected_trial_has_its_libraries_ready_and_sees_its_changes(project, session, monkeypatch, shield):
+    imports = '"""A job."""\nimport os, library\nimport model'
+    assert run_with_a_head_start(project, session, monkeypatch, imports, shield=shield) == "True None 2 new"
+
+
+@pytest.mark.parametrize(
+    ("job", "mode"),
+    [
+        ({"imports": "import os\nos.environ['MODE'] = 'set'\nimport library, model"}, "set"),
+        ({"imports": "import library\nimport model", "library": f"{LIBRARY}; import model"}, None),
+        ({"imports": "import library", "new_imports": "import model, library"}, None),
+    ],
+    ids=["a line before the import", "a library that imports the project", "changed imports"],
+)
+def test_a_head_start_changes_nothing_that_the_job_sees(project, session, monkeypatch, job, mode):
+    assert run_with_a_head_start(project, session, monkeypatch, **job) == f"False {mode} 2 new"
 
 
 def test_trials_share_a_seed_which_the_user_can_give_again(project, session):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from assertdoc.inquiry.fixes.fix_search import find_fix
+from assertdoc.inquiry.fixes.fix_search import find_fix, prepare_fix
 from assertdoc.inquiry.record_search import find_record
 from assertdoc.protocol.way import Way
 from assertdoc.replay.expiry import tidy_up_after
@@ -20,6 +20,7 @@ def investigate(command: Sequence[str], options: Options, observer: Observer) ->
     """Raises InputError for a command or an option that cannot be used."""
     with Session(command, checked(command, options), observer) as session:
         replay = find_fault(session)
+        prepare_fix(session, replay)
         replay = find_record(session, replay)
         replay = find_fix(session, replay)
         replay = replace(replay, seconds=session.seconds)

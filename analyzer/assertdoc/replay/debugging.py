@@ -7,6 +7,12 @@ import sys
 from collections.abc import Callable
 
 from assertdoc.protocol.settings import Layout
+from assertdoc.replay.options import Options
+from assertdoc.replay.trial import Trial
+
+
+def stops_in(trial: Trial, options: Options) -> bool:
+    return options.pdb and trial.is_shown and not trial.keep_going
 
 
 def prepare_pipes(layout: Layout) -> None:

@@ -9,8 +9,9 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -22,6 +23,7 @@ from assertdoc.replay.plan import Plan
 from assertdoc.replay.shield.stops import Stop, StopKind
 
 _MOST_STOPS = 1000  # Distinct ones.
+_RELEASE_SECONDS = 0.002
 _SHARING_SECONDS = 2  # Between two measures of it, which walk every page.
 # -I keeps the user's project and PYTHONPATH out of the supervisor; our own import path is handed over instead.
 _SUPERVISOR = "import sys; sys.path[:] = sys.argv[1:]; from assertdoc.replay.supervisor import main; main()"
@@ -79,6 +81,14 @@ class Job:
 
     def start(self) -> None:
         self._send("start")
+
+    def release(self, files: Mapping[str, bytes | Path | None]) -> bool:
+        """Gives a job that is held its changed files. False if it has ended, or they cannot be put in place."""
+        self._send({os.path.realpath(path): content for path, content in files.items()})
+        while True:
+            self.wait(_RELEASE_SECONDS)
+            if self.status is not None or self.failure or not os.path.exists(self.layout.held):
+                return self.status is None and not self.failure
 
     def wait(self, seconds: float) -> None:
         """Sleep, but wake as soon as the command ends."""

@@ -41,16 +41,16 @@ def make_scratch(options: Options) -> Layout:
     return layout
 
 
-def shielded_job(trial: Trial, options: Options, layout: Layout, stdin: int | None, debugs: bool, maps: str) -> Job:
+def shielded_job(trial: Trial, options: Options, layout: Layout, stdin: int | None, maps: str) -> Job:
     """It has yet to start."""
     injection.prepare(layout)
     if options.on_gpu:
         Path(layout.real_gpus).touch()
     if trial.leaves_ports:
         Path(layout.leaves_ports).touch()
-    if debugs:
+    settings = _settings(trial, options, layout, maps)
+    if settings.pdb:
         debugging.prepare_pipes(layout)
-    settings = _settings(trial, options, layout, debugs, maps)
     strongest_first = ["overlay", "landlock"] if sys.platform == "linux" else []
     strongest_first += ["sandbox-exec", "python"] if shutil.which("sandbox-exec") else ["python"]
     problem = "it needs macOS" if options.shield == "sandbox-exec" else "it needs Linux"
@@ -73,7 +73,7 @@ def shielded_job(trial: Trial, options: Options, layout: Layout, stdin: int | No
     raise InputError(f"cannot use --shield {options.shield} here: {problem}")
 
 
-def _settings(trial: Trial, options: Options, layout: Layout, debugs: bool, maps: str) -> Settings:
+def _settings(trial: Trial, options: Options, layout: Layout, maps: str) -> Settings:
     return Settings(
         records=layout.records,
         project=os.getcwd(),
@@ -83,7 +83,7 @@ def _settings(trial: Trial, options: Options, layout: Layout, debugs: bool, maps
         keep_going=trial.keep_going,
         max_steps=trial.max_steps,
         stand_ins=trial.stand_ins,
-        pdb=debugs,
+        pdb=debugging.stops_in(trial, options),
         gpus=options.gpus,
         visible_devices=os.environ.get(VISIBLE_DEVICES),
         recording=options.rings,

@@ -39,17 +39,17 @@ class _Look:
 
 
 class Monitor:
-    def __init__(self, job: Job, way: Way, keep_going: bool) -> None:
+    def __init__(self, job: Job, way: Way, keep_going: bool, head_start: float) -> None:
         self.evidence = Evidence()
         self.job, self.way = job, way
         self.idle_seconds = 0.0  # Since it last took the CPU.
         self.stale_seconds = 0.0  # For which the job has gone on, without new data whose end is known.
         self._keep_going = keep_going
         self._reader = Reader(job.layout.records, job.overflow.received)
-        self._began = time.monotonic()
-        self._last_scan = self._last_busy = self._last_news = self._began
+        self._last_scan = self._last_busy = self._last_news = time.monotonic()
+        self._began = self._last_scan - head_start  # So that all trials' times can be compared.
         self._left_running: Undecided | None = None
-        self._last_look = self._last_glance = _Look(self._began)
+        self._last_look = self._last_glance = _Look(self._last_scan)
 
     @property
     def seconds(self) -> float:

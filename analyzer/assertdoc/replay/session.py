@@ -22,6 +22,7 @@ from assertdoc.protocol.way import Way
 from assertdoc.replay import debugging, sifting
 from assertdoc.replay.expiry import clear_abandoned
 from assertdoc.replay.footprint import Footprint
+from assertdoc.replay.head_starts import HeadStarts, Launch
 from assertdoc.replay.kept_folder import keep_finished
 from assertdoc.replay.launching import make_scratch, shielded_job
 from assertdoc.replay.monitor import Monitor
@@ -61,6 +62,9 @@ class Session(contextlib.ExitStack):
         self.folder = own.run  # For what trials share. If we are killed, the next replay clears it.
         self._stdin = self.enter_context(PipedInput(self.may_rerun and not options.pdb, self.folder))
         self.request: Request | None = None  # That a server failed on. Each later trial is sent it.
+        self._shows_later_changes = False  # As a shield does that filters system calls. The first trial tells.
+        self._head_starts = HeadStarts(lambda trial: self._launch(trial, is_held=True))
+        self.callback(self._head_starts.close)
 
     @property
     def seconds(self) -> float:
@@ -92,17 +96,15 @@ class Session(contextlib.ExitStack):
     def run(self, trial: Trial, watcher: Watcher | None = None) -> TrialResult:
         """Runs the job once, behind the shield, in a new scratch folder."""
         assert self.may_rerun or (trial.is_shown and not trial.way.skims and not trial.files)
-        layout = make_scratch(self.options)
-        try:
-            return self._run_in(layout, trial, watcher)
-        finally:
-            with contextlib.suppress(OSError):
-                spent = Layout(tempfile.mkdtemp(dir=self.folder))
-                os.rename(layout.run, spent.run)
-                self._cleaner.submit(remove_machinery, spent)
-            remove_machinery(layout)  # Whatever could not be moved.
-            if not trial.is_shown or not os.path.exists(layout.output):
-                shutil.rmtree(layout.root, ignore_errors=True)
+        launch = self._head_starts.take(trial) or self._launch(trial)
+        with launch.clean_up:
+            return self._follow(launch, trial, watcher)
+
+    def expect(self, trials: Sequence[Trial]) -> None:
+        """If there is room, gives a head start to trials that will be these but for their files and seconds."""
+        can_wait = self._shows_later_changes and not (self.input_is_a_file or self.options.on_gpu or self.request)
+        room = self.footprint.room()
+        self._head_starts.expect(trials[:room] if can_wait and room > 1 else ())
 
     def run_together(
         self, trials: Iterable[Trial], doing: Callable[[], str], watcher: Watcher | None = None
@@ -140,36 +142,56 @@ class Session(contextlib.ExitStack):
         is_our_choice = self.options.way is Way.AUTO and trial.way.skims and trial.is_shown
         return sifting.NOTHING_TO_SKIP if is_our_choice and not monitor.is_a_server else None
 
-    def _run_in(self, layout: Layout, trial: Trial, watcher: Watcher | None) -> TrialResult:
-        debugs, was_ended = self.options.pdb and trial.is_shown and not trial.keep_going, False
+    def _maps_for(self, trial: Trial) -> str:
+        """A map may depend on anything that the job reads, so only trials of the very same job share their results."""
+        return "" if trial.files or trial.command != self.command else os.path.join(self.folder, "maps")
+
+    def _launch(self, trial: Trial, is_held: bool = False) -> Launch:
+        if self.request is not None:
+            trial = dataclasses.replace(trial, watch=(*trial.watch, self.request), leaves_ports=True)
+        with contextlib.ExitStack() as clean_up:
+            layout = make_scratch(self.options)
+            clean_up.callback(self._clear, layout, trial.is_shown)
+            if is_held:
+                Path(layout.held).touch()
+            stdin = clean_up.enter_context(self._stdin.opened())
+            maps = "" if is_held else self._maps_for(trial)
+            job = shielded_job(trial, self.options, layout, None if self.options.pdb else stdin, maps)
+            clean_up.callback(job.stop)
+            self._shows_later_changes = job.moves_ports
+            if trial.is_shown:
+                self.observer.starting(job.shield, job.gaps, layout.output)
+            job.start()
+            return Launch(job, clean_up.pop_all())
+
+    def _clear(self, layout: Layout, keeps_output: bool) -> None:
+        with contextlib.suppress(OSError):
+            spent = Layout(tempfile.mkdtemp(dir=self.folder))
+            os.rename(layout.run, spent.run)
+            self._cleaner.submit(remove_machinery, spent)
+        remove_machinery(layout)  # Whatever could not be moved.
+        if not keeps_output or not os.path.exists(layout.output):
+            shutil.rmtree(layout.root, ignore_errors=True)
+
+    def _follow(self, launch: Launch, trial: Trial, watcher: Watcher | None) -> TrialResult:
+        job, layout, was_ended = launch.job, launch.job.layout, False
+        monitor = Monitor(job, trial.way, trial.keep_going, launch.head_start)
 
         def reason_to_stop() -> Undecided | None:
             nonlocal was_ended
             self.footprint.look_at(job, monitor.evidence)
             if was_ended := bool(watcher and watcher(trial, monitor)):
                 return Undecided(Reason.INTERRUPTED, "the trial had shown enough")
-            if trial.seconds is not None and monitor.seconds >= trial.seconds:
+            if trial.seconds is not None and monitor.seconds - launch.head_start >= trial.seconds:
                 return Undecided(Reason.TIMEOUT, f"a trial's limit of {trial.seconds:.0f} s")
             return self._over_budget(trial, monitor) or self.must_stop
 
-        # A map may depend on anything that the job reads, so only trials of the very same job share their results.
-        maps = "" if trial.files or trial.command != self.command else os.path.join(self.folder, "maps")
-        resending = dataclasses.replace(trial, watch=(*trial.watch, self.request), leaves_ports=True)
-        launched = trial if self.request is None else resending
-        with self._stdin.opened() as stdin:
-            job = shielded_job(launched, self.options, layout, None if self.options.pdb else stdin, debugs, maps)
-            monitor = Monitor(job, trial.way, trial.keep_going)
-            try:
-                if trial.is_shown:
-                    self.observer.starting(job.shield, job.gaps, layout.output)
-                job.start()
-                stopped = monitor.follow(reason_to_stop)
-                seconds, status = monitor.seconds, job.status
-                if debugs and monitor.evidence.faults:
-                    self.observer.debugging(monitor.evidence.faults[0])
-                    debugging.relay(layout, lambda: bool(job.processes()) and not self.interrupted.is_set())
-            finally:
-                job.stop()
+        stopped = monitor.follow(reason_to_stop)
+        seconds, status = monitor.seconds, job.status
+        if debugging.stops_in(trial, self.options) and monitor.evidence.faults:
+            self.observer.debugging(monitor.evidence.faults[0])
+            debugging.relay(layout, lambda: bool(job.processes()) and not self.interrupted.is_set())
+        job.stop()
         evidence = monitor.read_the_rest()
         was_ended = was_ended and stopped is not None  # The job may have ended at the same moment.
         if evidence.trace.reads or trial.stand_ins != FALLING:
@@ -179,7 +201,7 @@ class Session(contextlib.ExitStack):
             stopped = Undecided(reason, f"{trial.command[0]}: {job.failure}")
         tail, on_gpu = (tail_of(layout.output, _TAIL_BYTES) or b"").decode(errors="replace"), self.options.on_gpu
         ending = Ending(status, stopped, job.shield, tail, new_names(layout), on_gpu, is_full(layout), job.stops)
-        kept = keep_finished(layout, maps, evidence.trusted_until)
+        kept = keep_finished(layout, self._maps_for(trial), evidence.trusted_until)
         shield = Shield(job.shield, job.gaps, sealed=job.sealed, stopped=job.stops)
         shield = harvest(layout, shield) if trial.is_shown else shield
         saw_the_changes = not trial.files or job.shows_changed_files

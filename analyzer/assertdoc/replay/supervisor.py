@@ -12,6 +12,9 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -19,6 +22,7 @@ from assertdoc.protocol.settings import Layout
 from assertdoc.replay.leftovers import kill_all, strays
 from assertdoc.replay.plan import Plan
 from assertdoc.replay.shield.assembly import Shield
+from assertdoc.replay.shield.changed_files import put_in_place
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -32,7 +36,7 @@ def main() -> None:
     except OSError as error:
         _say(str(error))
         return
-    if not sys.stdin.buffer.read(1):  # The runner first tells the user what is not covered.
+    if not _hear():  # The runner first tells the user what is not covered.
         return
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -46,10 +50,25 @@ def main() -> None:
         return
     threading.Thread(target=_report_status, args=(job,), daemon=True).start()
     try:
-        sys.stdin.buffer.read()
+        while changed_files := _hear():
+            _release(plan, changed_files)
     finally:
         _kill_descendants(job.pid, layout)
         shield.close()
+
+
+def _hear() -> Any:
+    """None once the runner has closed the pipe."""
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        return pickle.load(sys.stdin.buffer)
+
+
+def _release(plan: Plan, changed_files: Mapping[str, bytes | Path | None]) -> None:
+    try:
+        put_in_place(plan, changed_files)
+        os.unlink(Layout(plan.settings.scratch).held)
+    except OSError as error:
+        _say(str(error))
 
 
 def _say(message: object) -> None:

@@ -29,19 +29,28 @@ _LEAST_SECONDS = 60
 _TIMES_THE_FAULT = 5
 _SURVEY_SHARE = 0.45
 _CLEAN_UP_SECONDS = 3
+_USUAL_FIXES = 3  # That are tried side by side.
 _LAST_LAP_SECONDS = 4  # A job that has passed over its data gets this long to reach the code after its loop.
 
 
+def prepare_fix(session: Session, replay: Replay) -> None:
+    """The search's trials can start up while other questions are asked."""
+    if isinstance(fault := replay.verdict, FaultFacts) and _is_wanted(session):
+        _Search(session, replay, fault).expect_trials()
+
+
 def find_fix(session: Session, replay: Replay) -> Replay:
-    fault, options = replay.verdict, session.options
-    is_wanted = options.fix_seconds != 0 and not options.pdb
-    if not isinstance(fault, FaultFacts) or not is_wanted or not session.may_rerun or session.must_stop:
+    if not isinstance(fault := replay.verdict, FaultFacts) or not _is_wanted(session):
         return replay
     try:
         return replace(replay, remedy=_Search(session, replay, fault).run())
     except Exception:  # The fault is known, and no mistake of ours may cost the user that.
         Mistake(mistake := traceback.format_exc()).log()
         return replace(replay, remedy=Remedy(unfinished="assertdoc failed"), mistakes=(*replay.mistakes, mistake))
+
+
+def _is_wanted(session: Session) -> bool:
+    return session.options.fix_seconds != 0 and not session.options.pdb and session.may_rerun and not session.must_stop
 
 
 class _Search:
@@ -61,6 +70,9 @@ class _Search:
     def _seconds_left(self) -> float:
         return self._budget - _CLEAN_UP_SECONDS - (self._session.seconds - self._began)
 
+    def expect_trials(self) -> None:
+        self._session.expect([self._trial(keep_going=True), *[self._trial()] * _USUAL_FIXES])
+
     def run(self) -> Remedy:
         case = self._survey()
         remedy = Remedy() if case is None else self._try_ideas(case)
@@ -76,6 +88,7 @@ class _Search:
         while self._seconds_left > self._replay.trial_seconds:
             seconds = max(self._seconds_left * _SURVEY_SHARE, min(1.5 * self._replay.trial_seconds, self._seconds_left))
             trial = self._trial(files=files, keep_going=True, seconds=seconds)
+            self.expect_trials()
             doing = "counting the values over all the data"
             results = list(self._session.run_together([trial], lambda: doing, self._watch_survey))  # noqa: B023
             if not results:

@@ -34,6 +34,7 @@ def from_site_hook(scratch: str) -> None:
 def from_sitecustomize(scratch: str) -> None:
     from_site_hook(scratch)
     _run_their_sitecustomize(scratch)
+    _wait_if_held(scratch)
 
 
 def from_recorder(folder: str) -> None:
@@ -42,6 +43,13 @@ def from_recorder(folder: str) -> None:
 
     start(folder, int(os.environ.get("ASSERTDOC_BATCHES") or DEFAULT_BATCHES))
     _run_their_sitecustomize(folder)
+
+
+def _wait_if_held(scratch: str) -> None:
+    if os.path.exists((layout := Layout(scratch)).held):
+        from .head_start import import_and_wait
+
+        import_and_wait(layout)
 
 
 def _run_their_sitecustomize(scratch: str) -> None:
@@ -62,6 +70,7 @@ def from_launcher(scratch: str) -> None:
         del sys.path[0]
     from_site_hook(scratch)
     _leave_import_path(scratch)
+    _wait_if_held(scratch)
     from ..inject.program import run_program
 
     run_program(sys.argv[1:], adds_script_folder)

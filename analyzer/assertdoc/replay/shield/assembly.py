@@ -38,7 +38,7 @@ class Shield:
             with contextlib.closing(canary.Canary(self._layout)) as bait:
                 self._raise(bait)
             self._policy.begin(tell)
-            put_in_place(plan)
+            put_in_place(plan, plan.changed_files)
 
     def start(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
         options |= {"cwd": self._plan.settings.project, "env": self._plan.environment, "start_new_session": True}
@@ -107,7 +107,8 @@ class Shield:
         from assertdoc.replay.shield.network_calls import NetworkCalls
         from assertdoc.replay.shield.process_calls import ProcessCalls
 
-        files = None if self._kind == "overlay" else FileCalls(self._policy, bool(self._plan.changed_files))
+        has_changes = bool(self._plan.changed_files) or os.path.exists(self._layout.held)
+        files = None if self._kind == "overlay" else FileCalls(self._policy, has_changes)
         rules = {**NetworkCalls(self._policy, files).rules(), **ProcessCalls(self._policy).rules()}
         if files:
             rules |= files.rules()

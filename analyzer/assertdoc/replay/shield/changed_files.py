@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from assertdoc.common.file_view.view import View
@@ -11,11 +12,11 @@ from assertdoc.protocol.settings import Layout
 from assertdoc.replay.plan import Plan
 
 
-def put_in_place(plan: Plan) -> None:
+def put_in_place(plan: Plan, files: Mapping[str, bytes | Path | None]) -> None:
     """Call it once the shield stands."""
     assert plan.settings.shield != "off"
     view = None if plan.settings.shield == "overlay" else View(Layout(plan.settings.scratch))
-    for path, content in plan.changed_files.items():
+    for path, content in files.items():
         old = os.stat(path) if os.path.exists(path) else None
         if view is None:
             Path(path).unlink(missing_ok=True)  # Or the overlay would first copy all of the old file.
