@@ -77,3 +77,15 @@ def test_files_as_exports_leave_them(tmp_path, name, text, line):
         pytest.skip("csv refuses a NUL")
     (tmp_path / name).write_text(text)
     assert [(record.line, cell) for record, cell in _holders(tmp_path / name, BAD)] == [(line, ("label", BAD))]
+
+
+@pytest.mark.parametrize("spelling", ["", "NaN", "NA", "#N/A", "null", "NULL", "None"])
+def test_a_missing_number_is_found_however_it_is_spelt(tmp_path, spelling):
+    (tmp_path / "a.csv").write_text(f"size,label\n1.5,0\n{spelling},1\n2.5,0\n")
+    assert [(record.line, cell) for record, cell in _holders(tmp_path / "a.csv", "nan")] == [(3, ("size", "nan"))]
+
+
+@pytest.mark.parametrize("written", ["</think>", r"<\/think>", r"\u003c/think\u003e"])
+def test_a_text_is_found_however_it_is_escaped(tmp_path, written):
+    (tmp_path / "a.jsonl").write_text(f'{{"text": "so"}}\n{{"text": "{written}"}}\n')
+    assert [record.line for record, _ in _holders(tmp_path / "a.jsonl", "</think>")] == [2]

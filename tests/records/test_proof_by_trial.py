@@ -106,3 +106,19 @@ def test_a_nan_has_a_record_and_a_column(project):
 def test_keep_going_gives_the_records_that_reach_the_check(project, column, values, labels):
     report, _, places = replay(project, "a.csv", [{column: value} for value in values], "--keep-going", labels=labels)
     assert sorted(record["line"] for site in report["keep_going"]["sites"] for record in site["records"]) == places
+
+
+@pytest.mark.slow
+def test_keep_going_lists_no_record_whose_index_counts_from_the_end(project):
+    project.write("a.csv", "name,slot\n" + "".join(f"n{n},{9 if n in (20, 31) else n % 5 - 1}\n" for n in range(40)))
+    project.write(
+        "train.py",
+        """
+        import csv, torch
+        slots = [int(row["slot"]) for row in csv.DictReader(open("a.csv"))]
+        for batch in torch.utils.data.DataLoader(slots, 8):
+            torch.ones(4).cuda()[batch.cuda()]
+        """,
+    )
+    (site,) = project.replay("python", "train.py", flags=("--keep-going",)).report["keep_going"]["sites"]
+    assert [record["line"] for record in site["records"]] == [22, 33]

@@ -2,6 +2,12 @@
 
 import pytest
 
+from assertdoc.protocol.facts import Absent
+from assertdoc.protocol.messages import Raised
+from assertdoc.replay.missing_software import for_want_of
+from assertdoc.replay.replay_errors import excuse
+from assertdoc.replay.result import ScriptError
+
 
 def test_a_device_error_names_the_tensor_and_the_dropped_move(project):
     project.write(
@@ -53,3 +59,18 @@ def test_an_error_of_ours_beside_the_verdict_is_shown_and_costs_only_its_part(pr
     assert (run.code, run.report["fault"]["value"]) == (1, 7)
     assert "Errors in assertdoc" in run.stdout and "KeyError: 'planted'" in run.stdout
     assert take_mistakes().count("KeyError: 'planted'") == 1
+
+
+@pytest.mark.parametrize(
+    ("message", "is_the_packages"),
+    [
+        ("cannot import name 'AdamW' from 'transformers' (/envs/apex/lib/site-packages/transformers/main.py)", False),
+        (r"cannot import name 'load' from 'utils' (C:\apex\utils.py)", False),
+        ("/envs/a/lib/site-packages/apex/_C.so: undefined symbol: _ZN2at", True),
+        ("Please install it from https://example.org/nvidia/apex", True),
+    ],
+)
+def test_a_folder_that_is_named_after_a_cuda_package_excuses_no_error(message, is_the_packages):
+    as_an_extension = excuse(Raised("ImportError", message, ()), "overlay")
+    as_absent = for_want_of(ScriptError("ImportError", message), [Absent("package", "apex")], "", used_gpu=True)
+    assert (as_an_extension is not None, as_absent is not None) == (is_the_packages, is_the_packages)

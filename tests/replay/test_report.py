@@ -10,6 +10,7 @@ from replay_project import SCHEMA
 import assertdoc
 from assertdoc.protocol.facts import FaultFacts, Frame, Progress, Undecided, Violation
 from assertdoc.replay.options import Options
+from assertdoc.replay.remedy import Counts, Coverage, Remedy
 from assertdoc.replay.result import Replay, ScriptError, Shield
 from assertdoc.report import markdown, terminal
 from assertdoc.report.replay.as_json import replay_json
@@ -99,3 +100,10 @@ def test_a_clean_replay_of_a_failed_run_is_not_good_news():
 
 def test_a_clean_run_that_printed_a_traceback_says_so():
     assert "printed a traceback" in text(dataclasses.replace(replay(None), printed_traceback=True))
+
+
+def test_an_index_from_the_end_is_not_counted_as_out_of_range():
+    fault = dataclasses.replace(FAULT, violation=dataclasses.replace(VIOLATION, rule="-6..5"))
+    counts = Counts(10, 3, -7, 7, 4, {-7: 1, -1: 4, 0: 3, 7: 2}, Coverage(10, 10, 1, True))
+    words = " ".join(text(dataclasses.replace(replay(fault), remedy=Remedy(counts))).split())
+    assert "out of range: -7 (1 time), 7 (2 times)." in words

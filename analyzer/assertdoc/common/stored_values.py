@@ -24,6 +24,8 @@ def value_of(stored: object) -> Value:
     if isinstance(stored, bytes):
         stored = stored[:4096].decode(errors="replace")
     if isinstance(stored, str):
+        if stored == "None":  # As pandas reads it. In other capitals it is a class like any other.
+            return MISSING
         if not _NUMBER(stored):
             return _SPELLINGS.get(stored.strip().lower(), stored) if len(stored) < 12 else stored
         stored = int(stored) if stored.isdecimal() else float(stored.replace(",", "."))

@@ -139,13 +139,10 @@ class _Search:
         if self._site is None or self._site.bad <= 1:
             return []
         value: Any = self._fault.violation.value
-        offset, bound = value - first.cells[0][1], self._fault.violation.bound
-        ignored = self._fault.violation.rule.partition(" or ")[2]
+        offset, allows = value - first.cells[0][1], self._fault.violation.allows
 
         def is_bad(where: tuple[str, str], held: Any) -> bool:
-            if where[1] != column[1] or isinstance(held, str) or str(held + offset) == ignored:
-                return False
-            return not (0 <= held + offset < bound if bound else 0 <= held + offset <= 1)
+            return where[1] == column[1] and not isinstance(held, str) and not allows(held + offset)
 
         holders = [found for some in self._suspects.holding(is_bad, None, 1 << 20).values() for found in some]
         return self._trials.all_by_marking(holders, offset) if len(holders) > 1 else []

@@ -5,6 +5,7 @@ to make them ordinary: the job must pass with all suspects mended, and fail with
 """
 
 import collections
+import itertools
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -92,8 +93,9 @@ class RecordTrials:
 
     def all_by_marking(self, holders: Sequence[Found], offset: float) -> list[Found]:
         """Those whose marks reach the check in a run that goes on past its faults."""
-        first = (self._fault.violation.bound or 1) + 1
-        marks = dict(enumerate(holders, first))
+        check = self._fault.violation
+        bad_numbers = itertools.filterfalse(check.allows, itertools.count((check.bound or 1) + 1))
+        marks = dict(zip(bad_numbers, holders, strict=False))
         edits = [(found, dict.fromkeys(found.cells, mark - offset)) for mark, found in marks.items()]
         sites = self._sites_with(edits, ListBadValues())
         seen = {value for site in sites if self._is_same_site(site.first) for value in site.bad_values}

@@ -41,6 +41,13 @@ class Violation:
     minimum: Number | None = None
     maximum: Number | None = None
 
+    def allows(self, element: float) -> bool:
+        """Whether the same check would accept it. Without a bound, it is taken for a probability."""
+        if self.bound is None:
+            return 0 <= element <= 1
+        lowest = -self.bound if self.rule.startswith("-") else 0
+        return lowest <= element < self.bound or self.rule.endswith(f" or {element:.0f}")
+
 
 @dataclass(frozen=True)
 class Site:

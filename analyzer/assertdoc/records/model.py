@@ -1,6 +1,5 @@
 """What all formats have in common: a file is a sequence of records, and a record a list of cells."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -84,11 +83,11 @@ def _needles(value: Value) -> list[str]:
         as_savetxt = [rf"{digits[0]}\.{digits[1:]}0*e"] if len(digits) > 1 else []
         return [rf"{digits}(?<![1-9.]{digits})(?!\d)", *as_savetxt]
     if value == MISSING:
-        return ["[Nn][aAu/]", r"""[,;\t|]\s*[,;\t|\r\n]|^[,;\t|]|[,;\t|]$|\"\s*\""""]
+        return ["[Nn](?:[aA/]|[uU][lL]|one)", r"""[,;\t|]\s*[,;\t|\r\n]|^[,;\t|]|[,;\t|]$|\"\s*\""""]
     if value in NOT_FINITE:
         return ["(?i)inf"]
-    is_plain = isinstance(value, str) and json.dumps(value)[1:-1] == value
-    return [re.escape(str(value)) if is_plain else ""]
+    # Writers of JSON differ in what they escape, down to the slash of `</s>`.
+    return [max(re.findall(r"[A-Za-z0-9_ ]*", value), key=len) if isinstance(value, str) else ""]
 
 
 class Format(Protocol):

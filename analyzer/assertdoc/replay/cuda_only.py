@@ -42,3 +42,9 @@ CUDA_ONLY = {
 _NAMES = "|".join(map(re.escape, CUDA_ONLY))
 NAMED_IN_TEXT = re.compile(rf"\b({_NAMES})\b")
 NAMED_IN_PATH = re.compile(rf"-packages[/\\]({_NAMES})[/\\.]")
+_FOLDERS = re.compile(r"(?<![\w:/.])(?:[A-Z]:)?[/\\](?:\S*-packages|\S*)[/\\]")
+
+
+def without_folders(message: str) -> str:
+    """People name an environment after the package that it is for, as in /opt/conda/envs/unsloth."""
+    return _FOLDERS.sub("", message)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from assertdoc.common.probed_commands import NVIDIA_SMI
 from assertdoc.protocol.facts import Absent, Undecided
 from assertdoc.protocol.reasons import Reason
+from assertdoc.replay.cuda_only import without_folders
 from assertdoc.replay.result import ScriptError
 
 _NOT_FOUND_BY_A_SHELL = re.compile(
@@ -36,7 +37,8 @@ def for_want_of(verdict: object, facts: Iterable[object], output_tail: str, used
 def _is_about(package: Absent, error: ScriptError) -> bool:
     """Whether the error or its line names the package, or something that the failed import would have set."""
     line = error.stack[-1].source if error.stack else ""
-    if re.search(_OTHER_NAMES.get(package.name, package.name.replace("_", ".")), error.message, re.IGNORECASE):
+    name = _OTHER_NAMES.get(package.name, package.name.replace("_", "."))
+    if re.search(name, without_folders(error.message), re.IGNORECASE):
         return True
     if package.by_the_job and "'NoneType' object is not callable" in error.message:
         return True  # The None that stands for a class is often passed on under another name.

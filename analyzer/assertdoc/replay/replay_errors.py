@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from assertdoc.protocol.facts import Frame, Undecided
 from assertdoc.protocol.messages import Raised
 from assertdoc.protocol.reasons import NOT_RUN, REFUSAL, Reason
-from assertdoc.replay.cuda_only import CUDA_ONLY, NAMED_IN_PATH, NAMED_IN_TEXT
+from assertdoc.replay.cuda_only import CUDA_ONLY, NAMED_IN_PATH, NAMED_IN_TEXT, without_folders
 from assertdoc.replay.result import ScriptError, first_line
 from assertdoc.replay.shield.stops import Stop, StopKind
 
@@ -181,7 +181,7 @@ def _extension(error: Raised, summary: str) -> str | None:
         return "flash-attn"
     for text in (summary, *error.causes[:1]):
         if text.startswith(("ImportError", "ModuleNotFoundError", "PackageNotFoundError")):
-            if named := NAMED_IN_TEXT.search(text):
+            if named := NAMED_IN_TEXT.search(without_folders(text)):
                 return CUDA_ONLY[named[1]]
             if own := _OWN_EXTENSION.search(text):
                 return own[1]

@@ -258,6 +258,14 @@ def test_the_stride_is_blamed_only_for_sizes_that_nearly_agree(size, stride):
     assert (finding.facts, "stride" in finding.causes[0].title) == ((f"The sizes are {size} against 28.",), stride)
 
 
+@pytest.mark.parametrize(
+    ("name", "rank"), [("lora_rank16.log", None), ("low-rank-4.log", None), ("lora.rank8_rank2", 2)]
+)
+def test_an_adapters_rank_in_a_name_is_no_process(tmp_path, name, rank):
+    (tmp_path / name).write_text(flood(LABEL))
+    assert explain(tmp_path / name).findings[0].rank == rank
+
+
 @pytest.mark.parametrize(("name", "verdict"), [("rank3.out", "culprit"), ("train.log", "culprit"), ("rank0.out", None)])
 def test_the_traceback_may_be_in_another_file_of_the_same_rank(tmp_path, name, verdict):
     (tmp_path / "rank3.err").write_text(flood(INDEX))

@@ -14,7 +14,8 @@ _LOG_NAME = re.compile(
     re.IGNORECASE,
 )
 _NOT_LOG_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
-_RANK = re.compile(r"(?:(?<![a-z])rank[-_.= ]?|workerlog\.|attempt_\d+[/\\])(\d{1,7})(?!\d)", re.IGNORECASE)
+_OF_A_PROCESS = r"(?<![a-z])(?<!lora[-_. ])(?<!low[-_. ])rank[-_.= ]?"  # A sweep's folders name an adapter's rank.
+_RANK = re.compile(rf"(?:{_OF_A_PROCESS}|workerlog\.|attempt_\d+[/\\])(\d{{1,7}})(?!\d)", re.IGNORECASE)
 
 
 class LogFile(NamedTuple):

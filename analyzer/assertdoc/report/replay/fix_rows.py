@@ -78,7 +78,7 @@ def _place(place: Place, project: str) -> Text:
 
 
 def _counts(fault: FaultFacts, counts: Counts) -> str:
-    coverage, bound = counts.coverage, fault.violation.bound
+    coverage = counts.coverage
     text = f"{counts.bad:,} of the {counts.total:,} values {'is' if counts.bad == 1 else 'are'} bad"
     if coverage.samples is None:
         text += f", in {'the' if coverage.is_whole else 'the first'} {plural(coverage.calls, 'call')} of this op."
@@ -88,9 +88,9 @@ def _counts(fault: FaultFacts, counts: Counts) -> str:
         return text
     which = "The finite ones" if isinstance(fault.violation.value, str) else "They"
     text += f" {which} run {show(counts.low)}..{show(counts.high)}"
-    if bound is None:
+    if fault.violation.bound is None:
         return text + "."
-    bad = [(value, count) for value, count in sorted(counts.values.items()) if not 0 <= value < bound]
+    bad = [(value, count) for value, count in sorted(counts.values.items()) if not fault.violation.allows(value)]
     listed = ", ".join(f"{show(value)} ({plural(count, 'time')})" for value, count in bad)
     return f"{text}, {counts.kinds:,} different" + (
         f"; out of range: {listed}." if 0 < len(bad) <= _LISTED_VALUES else "."
