@@ -18,11 +18,11 @@ SEARCH = """
 import resource, sys, time
 from assertdoc.protocol.clues import FileRead
 from assertdoc.protocol.facts import FaultFacts, Violation
-from assertdoc.records.data_files import DataFiles, rewrite
+from assertdoc.records.data_files import DataFiles
 from assertdoc.records.suspects import Suspects
-files = DataFiles([FileRead(sys.argv[1], and_its_like=True)], str, lambda _: True)
+files = DataFiles([FileRead(sys.argv[1], and_its_like=True)])
 found = Suspects(files, FaultFacts(Violation("", "", "", "0..2", 7, 3), ())).direct[0][1][0]
-rewrite(found.file, {(found.record.part, found.record.number): {found.cells[0]: 9}}, sys.argv[1] + ".changed")
+files.rewrite(found.file, {(found.record.part, found.record.number): {found.cells[0]: 9}}, sys.argv[1] + ".changed")
 assert found.cells[0][1] == 7
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(time.process_time(), int(peak.split()[1]) / 1024)

@@ -42,4 +42,4 @@ def test_the_meanings_are_those_of_the_traits_in_the_code():
 
 
 def test_rules_ask_only_for_traits_that_exist():
-    assert {stem(trait) for rule in replay_rules() for trait in rule.when | rule.unless} <= EXPLAINED
+    assert {stem(trait) for rule in replay_rules() for trait in rule.when + rule.unless} <= EXPLAINED

@@ -39,3 +39,10 @@ def test_a_script_that_is_left_running_gives_no_verdict(tmp_path, monkeypatch):
 def test_the_scratch_folder_is_made(project):
     project.scratch /= "new/folder"
     assert project.replay("true").report["output"].startswith(str(project.scratch))
+
+
+def test_an_error_in_the_search_for_the_record_does_not_cost_the_fault(tmp_path, monkeypatch, take_mistakes):
+    monkeypatch.setattr("assertdoc.inquiry.investigation.find_record", lambda *_: {}["planted"])
+    result = assertdoc.run_replay([sys.executable, "-c", f"import torch; {FAULT}"], scratch=tmp_path, full=True)
+    assert (result.outcome, result.mistakes) == ("fault", (take_mistakes(),))
+    assert "KeyError: 'planted'" in result.mistakes[0]

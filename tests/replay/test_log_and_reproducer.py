@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 import assertdoc
-from assertdoc.cli.replay import _read_log
+from assertdoc.cli.inputs import diagnose_files
+from assertdoc.database.loading import load_configured
 from assertdoc.database.replay_rules import reproducers
+from assertdoc.explain.logs.log_paths import expand
 from assertdoc.inquiry.same_fault import compare, why_not_reproduced
 from assertdoc.protocol.facts import FaultFacts, Frame, Violation
 from assertdoc.report.replay.reproducer import reproducer
@@ -138,4 +140,4 @@ def test_the_log_is_compared_through_the_users_own_patterns(tmp_path, monkeypatc
     )
     (tmp_path / "job.log").write_text(line + "\n")
     monkeypatch.chdir(tmp_path)
-    assert compare(_read_log(tmp_path / "job.log"), EMBEDDING).verdict == "same"
+    assert compare(diagnose_files(*expand(["job.log"]), load_configured()), EMBEDDING).verdict == "same"

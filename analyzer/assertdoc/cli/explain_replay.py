@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 from assertdoc.cli.output import Format, emit, mask_secrets_of, write
-from assertdoc.cli.replay import run_with_progress
 from assertdoc.cli.replay_answer import Answer
+from assertdoc.cli.replay_progress import run_with_progress
 from assertdoc.errors import InputError
 from assertdoc.explain.diagnosis import ways
 from assertdoc.explain.diagnosis.result_types import Diagnosis
@@ -32,9 +32,7 @@ def explain_and_replay(diagnosis: Diagnosis, command: str, format: Format, outpu
     try:
         words = _words(command)
         mask_secrets_of(words)
-        result = run_with_progress(
-            words, Options(favours=ways.favoured_by(diagnosis)), verbose=verbose, on_found=answer.begin
-        )
+        result = run_with_progress(words, Options(favours=ways.favoured_by(diagnosis)), verbose, answer.begin)
     except InputError:
         if not at_once:
             emit(first, diagnosis, format, output)
@@ -46,10 +44,9 @@ def explain_and_replay(diagnosis: Diagnosis, command: str, format: Format, outpu
 
 
 def _words(command: str) -> list[str]:
+    escaped = command.replace("\\", "\\\\") if os.name == "nt" else command  # There it separates folders.
     try:
-        words = shlex.split(
-            command.replace("\\", "\\\\") if os.name == "nt" else command
-        )  # There it separates folders.
+        words = shlex.split(escaped)
     except ValueError as error:
         raise InputError(f"--replay: cannot split the command: {str(error).lower()}") from None
     if not words:

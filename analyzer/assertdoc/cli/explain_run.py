@@ -70,7 +70,7 @@ def _check(request: Request, logs: list[str]) -> None:
         raise InputError("--tee and --save work on a pipe, so they cannot go with a file")
     if request.group and (request.tee or request.replay):
         raise InputError("--group reads finished runs, so it cannot go with --tee or --replay")
-    check_distinct(save, output, "--save and --output")
+    check_distinct({"--save": save, "--output": output})
     check_writable(output, logs)
     if not request.tee or (save and save.is_file()):  # Beside a running job, a bad path is only a warning.
         check_writable(save, logs)

@@ -6,7 +6,7 @@ import os
 import sys
 
 from assertdoc.cli.explain_request import simple_request
-from assertdoc.cli.output import discard, write
+from assertdoc.cli.output import discard, tell
 from assertdoc.errors import InputError
 
 _INTERRUPTED = 130
@@ -59,7 +59,5 @@ def _closed_pipe() -> int:
 
 
 def _complain(message: str, status: int) -> int:
-    from assertdoc.report.document import printable
-
-    write(f"assertdoc: {printable(' '.join(message.splitlines()))}\n", sys.stderr)
+    tell(message)
     return status

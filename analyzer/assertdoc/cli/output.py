@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -59,9 +60,10 @@ def files_named_in(command: Iterable[str]) -> list[str]:
     return [name for word in command for name in (word, *re.split(r"""[\s=;|&<>()'"]+""", word)) if name]
 
 
-def check_distinct(first: Path | None, second: Path | None, options: str) -> None:
-    if first and second and os.path.realpath(first) == os.path.realpath(second):
-        raise InputError(f"{options} both name {first}")
+def check_distinct(by_option: Mapping[str, Path | None]) -> None:
+    for (option, first), (other, second) in itertools.combinations(by_option.items(), 2):
+        if first and second and os.path.realpath(first) == os.path.realpath(second):
+            raise InputError(f"{option} and {other} both name {first}")
 
 
 def emit(document: Document, result: Any, format: Format = Format.terminal, output: Path | None = None) -> None:
@@ -98,6 +100,13 @@ def for_terminal(document: Document, stream: TextIO | None) -> str:
 
 def show(document: Document, stream: TextIO) -> None:
     _write(for_terminal(document, stream), stream)
+
+
+def tell(message: str) -> None:
+    """One line on stderr."""
+    from assertdoc.report.document import printable
+
+    write(f"assertdoc: {printable(' '.join(message.splitlines()))}\n", sys.stderr)
 
 
 def write(text: str, stream: TextIO) -> None:

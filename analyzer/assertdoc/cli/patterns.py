@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from assertdoc.cli.output import Format, emit
+from assertdoc.cli.output import Format, emit, tell
 from assertdoc.cli.shared_options import FormatOption, OutputOption, PatternsOption
 from assertdoc.errors import InputError
 
@@ -61,12 +61,12 @@ def check(
     """Validate pattern files, and try each against its examples. Exits with 2 if any is wrong."""
     from assertdoc.database.loading import load_configured
     from assertdoc.explain.diagnosis.self_check import problems
-    from assertdoc.report.document import Paragraph, printable, prose
+    from assertdoc.report.document import Paragraph, prose
 
     database = load_configured([folder] if folder else None)
     found = list(problems(database))
     for problem in found:
-        typer.echo(f"assertdoc: {printable(problem)}", err=True)
+        tell(problem)
     if found:
         raise typer.Exit(2)
     counts = f"{len(database.patterns)} patterns, {len(database.causes)} causes and {len(database.symptoms)} symptoms"

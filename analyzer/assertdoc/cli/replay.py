@@ -1,22 +1,15 @@
 """`assertdoc replay`."""
 
-import sys
-from collections.abc import Callable, Sequence
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from assertdoc.cli.output import Format, check_distinct, check_writable, emit, files_named_in, mask_secrets_of, write
+from assertdoc.cli.output import Format, check_distinct, check_writable, files_named_in, mask_secrets_of
 from assertdoc.cli.shared_options import FormatOption, OutputOption
 from assertdoc.errors import InputError
 from assertdoc.protocol.way import Way
-
-if TYPE_CHECKING:
-    from assertdoc.explain.diagnosis.result_types import Diagnosis
-    from assertdoc.replay.options import Options
-    from assertdoc.replay.result import Replay
 
 
 class DeviceChoice(str, Enum):
@@ -104,14 +97,16 @@ def replay(
 
     Exit status: 0 clean, 1 a fault or the job's own error, 3 inconclusive.
     """
-    from assertdoc.cli.replay_answer import Answer
+    from assertdoc.cli.inputs import diagnose_files
+    from assertdoc.cli.replay_answer import Answer, write_patch, write_reproducer
+    from assertdoc.cli.replay_progress import run_with_progress
+    from assertdoc.database.loading import load_configured
     from assertdoc.explain.diagnosis.ways import favoured_by
     from assertdoc.explain.logs.log_paths import expand
     from assertdoc.replay.options import Options
-    from assertdoc.replay.playback_verdict import as_playback, options_for
     from assertdoc.replay.recording import open_recording
-    from assertdoc.report.replay import reproducer
     from assertdoc.report.replay.as_json import replay_json
+    from assertdoc.report.replay.reproducer import check_folder
     from assertdoc.report.replay.screen import replay_document
 
     mask_secrets_of(command)
@@ -129,17 +124,15 @@ def replay(
         raise InputError(f"--allow-unjudged cannot go with {way.flag}, which makes every check")
     if keep_going and pdb:
         raise InputError("--pdb stops at the first fault, so it cannot go with --keep-going")
-    check_distinct(report, output, "--report and --output")
-    logs = [file.path for file in expand([str(log)])[0]] if log else []
-    check_distinct(save_patch, report, "--save-patch and --report")
-    check_distinct(save_patch, output, "--save-patch and --output")
-    for destination in (report, output, save_patch):
-        check_writable(destination, [*files_named_in(command), *logs])
+    check_distinct({"--save-patch": save_patch, "--report": report, "--output": output})
     if save_repro is not None:
-        reproducer.check_folder(save_repro)
+        check_folder(save_repro)
     recorded = None if recording is None else open_recording(recording, command)
-    log = log or (Path(recorded.log) if recorded and recorded.log else None)
-    diagnosis = None if log is None else _read_log(log)
+    crash = log or (recorded and recorded.log)
+    logs, problems = expand([str(crash)] if crash else [])
+    for destination in (report, output, save_patch):
+        check_writable(destination, [*files_named_in(command), *(file.path for file in logs)])
+    diagnosis = diagnose_files(logs, problems, load_configured()) if crash else None
     options = Options(
         gpus=gpus,
         max_steps=max_steps,
@@ -150,6 +143,7 @@ def replay(
         way=way,
         allow_unjudged=allow_unjudged,
         keep_going=keep_going,
+        recording=recorded,
         provide=tuple(name.replace("-", "_") for name in provide or ()),
         array_task=array_task,
         seed=seed,
@@ -158,75 +152,9 @@ def replay(
         fix_seconds=fix_time,
     )
     answer = Answer(format, output, report, diagnosis)
-    options = options_for(recorded, options) if recorded else options
-    may_be_withdrawn = recorded is not None and recorded.of_moves  # By `as_playback`.
-    result = run_with_progress(command, options, verbose=verbose, on_found=None if may_be_withdrawn else answer.begin)
-    result = as_playback(result, recorded) if recorded else result
-    saved = None if save_repro is None else _save_reproducer(result, save_repro)
-    document, data = replay_document(result, verbose, diagnosis, saved), replay_json(result, diagnosis, saved)
-    if report is not None:
-        emit(document, data, Format.json, report)
-    answer.finish(document, data)
+    result = run_with_progress(command, options, verbose, answer.begin)
+    saved = None if save_repro is None else write_reproducer(result, save_repro)
+    answer.finish(replay_document(result, verbose, diagnosis, saved), replay_json(result, diagnosis, saved))
     if save_patch is not None:
-        _save_patch(result, save_patch)
+        write_patch(result, save_patch)
     raise typer.Exit(result.exit_code)
-
-
-def _save_patch(result: "Replay", file: Path) -> None:
-    from assertdoc.report.pasting import to_paste
-
-    patch = result.remedy.fixes[0].patch if result.remedy and result.remedy.fixes else None
-    if patch is None:
-        write("assertdoc: no patch was written, because there is none for this fix\n", sys.stderr)
-        return
-    try:
-        file.write_bytes(patch.encode(errors="surrogateescape"))  # Not masked, or it would not apply.
-    except OSError as error:
-        raise InputError(f"cannot write {file}: {error.strerror}") from error
-    write(f"assertdoc: the patch is saved. To apply it: {to_paste(['git', 'apply', str(file)])}\n", sys.stderr)
-
-
-def _read_log(log: Path) -> "Diagnosis":
-    from assertdoc.cli.inputs import diagnose_files
-    from assertdoc.database.loading import load_configured
-    from assertdoc.explain.logs.log_paths import expand
-
-    return diagnose_files(*expand([str(log)]), load_configured())
-
-
-def _save_reproducer(result: "Replay", folder: Path) -> Path | None:
-    """Trouble here must not cost the report of a long replay."""
-    from assertdoc.protocol.facts import FaultFacts
-    from assertdoc.replay.result import KernelAssert
-    from assertdoc.report.document import printable
-    from assertdoc.report.replay import reproducer
-
-    if isinstance(result.verdict, KernelAssert):
-        write("assertdoc: no reproducer, because no check saw this kernel's inputs\n", sys.stderr)
-    if not isinstance(result.verdict, FaultFacts):
-        return None
-    try:
-        return reproducer.save(result.verdict, folder)
-    except InputError as error:
-        write(f"assertdoc: {printable(str(error))}\n", sys.stderr)
-        return None
-
-
-def run_with_progress(
-    command: Sequence[str],
-    options: "Options | None" = None,
-    *,
-    verbose: bool = False,
-    on_found: "Callable[[Replay], bool] | None" = None,
-) -> "Replay":
-    """Replay `command`, telling the user on stderr how it goes. The report is left to the caller."""
-    from assertdoc.cli.replay_progress import LiveProgress
-    from assertdoc.inquiry.investigation import investigate
-    from assertdoc.replay.options import Options
-
-    options = options or Options()
-    progress = LiveProgress(verbose, options, on_found)
-    try:
-        return investigate(command, options, progress)
-    finally:
-        progress.close()

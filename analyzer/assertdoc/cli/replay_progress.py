@@ -7,9 +7,10 @@ import math
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from assertdoc.cli.output import for_terminal, write
+from assertdoc.inquiry.investigation import investigate
 from assertdoc.protocol.facts import FaultFacts, Progress
 from assertdoc.protocol.way import Way
 from assertdoc.replay.observer import Observer
@@ -25,11 +26,18 @@ _LOG_EVERY_SECONDS = 60
 _RATE_TICKS = 100
 
 
+def run_with_progress(
+    command: Sequence[str], options: Options, verbose: bool = False, on_found: Callable[[Replay], bool] | None = None
+) -> Replay:
+    """`on_found` returns whether it has shown the fault. The report is left to the caller."""
+    with contextlib.closing(LiveProgress(verbose, options, on_found)) as progress:
+        return investigate(command, options, progress)
+
+
 class LiveProgress(Observer):
     """One line that rewrites itself in a terminal, and a line a minute elsewhere."""
 
     def __init__(self, verbose: bool, options: Options, on_found: Callable[[Replay], bool] | None = None) -> None:
-        """`on_found` returns whether it has shown the fault."""
         self._options, self._on_found = options, on_found
         self._verbose = verbose
         self._in_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"

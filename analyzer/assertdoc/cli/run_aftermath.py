@@ -5,23 +5,24 @@ import dataclasses
 import os
 import shutil
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from assertdoc.cli.output import Format, discard, emit, show, write
-from assertdoc.cli.replay import run_with_progress
+from assertdoc.cli.output import Format, discard, emit, show, tell, write
+from assertdoc.cli.replay_progress import run_with_progress
 from assertdoc.errors import InputError
 from assertdoc.protocol.facts import FaultFacts, Undecided
+from assertdoc.protocol.messages import Mistake
 from assertdoc.protocol.reasons import Reason
 from assertdoc.protocol.recording.ending import ASSERT, UNCLEAR
 from assertdoc.protocol.way import Way
 from assertdoc.replay.launching import NotSealed
 from assertdoc.replay.options import Options
-from assertdoc.replay.playback_verdict import as_playback, options_for
 from assertdoc.replay.recording import Recording, open_recording
 from assertdoc.replay.result import Replay
 from assertdoc.report.diagnosis import diagnosis_document
-from assertdoc.report.document import Document, printable
+from assertdoc.report.document import Document
 from assertdoc.report.pasting import mask_in
 from assertdoc.report.replay.as_json import replay_json
 from assertdoc.report.replay.recording_rows import kept_for_later, nothing_recorded
@@ -44,6 +45,8 @@ def tell_what_happened(command: Sequence[str], ending: Ending, timeout: float | 
     except Exception as error:
         if os.environ.get("ASSERTDOC_DEBUG"):
             raise
+        if not isinstance(error, InputError | OSError):
+            Mistake(traceback.format_exc()).log()
         warn(str(error) if isinstance(error, InputError) else f"internal error ({type(error).__name__}: {error})")
         if ending.recording is not None and os.path.exists(ending.recording):
             warn(f"the recording is kept in {ending.recording}")
@@ -52,7 +55,7 @@ def tell_what_happened(command: Sequence[str], ending: Ending, timeout: float | 
 def warn(message: str) -> None:
     if sys.stderr is not None:  # It is None after `2>&-`.
         with _even_if_stderr_fails():
-            write(f"assertdoc: {printable(message)}\n", sys.stderr)
+            tell(message)
 
 
 def _tell_once(command: Sequence[str], ending: Ending, timeout: float | None, report: Path | None) -> None:
@@ -107,7 +110,7 @@ def _find(
     """In the recorded batches, and if they cannot tell, in all the data."""
     options, played = Options(timeout=timeout, only_if_sealed=True), None
     if recording is not None:
-        played = as_playback(run_with_progress(command, options_for(recording, options)), recording)
+        played = run_with_progress(command, dataclasses.replace(options, recording=recording))
         if not (may_sift and isinstance(played.verdict, Undecided) and played.verdict.reason in _WORTH_A_SIFT):
             return played
         warn(f"the recording cannot tell, so the data is sifted: {played.verdict.detail}")

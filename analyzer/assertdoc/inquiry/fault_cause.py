@@ -43,7 +43,7 @@ def _digits(number: float) -> int:
 
 def _fits(rule: ReplayRule, evidence: Evidence) -> bool:
     named = rule.names is None or rule.names.search(evidence.names) is not None
-    return named and rule.when <= evidence.traits and not rule.unless & evidence.traits
+    return named and evidence.traits.issuperset(rule.when) and evidence.traits.isdisjoint(rule.unless)
 
 
 def _fill(template: str, evidence: Evidence) -> Sentence | None:

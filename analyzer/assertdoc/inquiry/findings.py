@@ -37,10 +37,10 @@ def against_log(replay: Replay, log: Diagnosis | None) -> Comparison | None:
 
 
 def _compare_lines(found: KernelAssert, log: Diagnosis) -> Comparison:
-    ours, theirs = found.diagnosis.findings[0], next(iter(log.findings), None)
-    if theirs is not None and not theirs.device_assert:
+    ours, theirs = found.diagnosis.findings[0], log.findings[0]
+    if not theirs.device_assert:
         return Comparison("different", "the log's failure is not a device assert")
-    if theirs is None or theirs.kernel is None or ours.kernel is None:
+    if theirs.kernel is None or ours.kernel is None:
         return Comparison("unknown", "there are no two kernel lines to compare")
     if (ours.kernel.file, ours.kernel.condition) == (theirs.kernel.file, theirs.kernel.condition):
         return Comparison("same", "the log has the same kernel line")

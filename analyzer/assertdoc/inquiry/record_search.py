@@ -44,7 +44,7 @@ def with_the_only_record(fault: FaultFacts) -> FaultFacts:
     from assertdoc.records.data_files import DataFiles
     from assertdoc.records.suspects import Suspects
 
-    suspects = Suspects(DataFiles(fault.clues.reads, str, lambda _: True), fault)
+    suspects = Suspects(DataFiles(fault.clues.reads), fault)
     return _told(suspects, suspects.only_one_possible(), "unique")
 
 
@@ -102,8 +102,9 @@ class _Search:
         own = {file for contents in (self._fault.clues or Clues()).contents for file in contents.files}
         reads = [replace(read, and_its_like=True) if read.path in own else read for read in reads]
         reads += [FileRead(path, True) for path in own.difference(read.path for read in reads)]  # It only names them.
-        suspects = self._suspects = Suspects(DataFiles(reads, self._locate, self._go_on), self._fault)
-        trials = self._trials = RecordTrials(self._session, self._replay, self._fault)
+        files = DataFiles(reads, self._locate, self._go_on, self._session.report)
+        suspects = self._suspects = Suspects(files, self._fault)
+        trials = self._trials = RecordTrials(self._session, self._replay, self._fault, files)
         if self._session.may_rerun and (proved := self._marked() or self._mended()):
             return _told(suspects, proved[0], "trial", proved[1:])
         if _counts_positions(self._fault):

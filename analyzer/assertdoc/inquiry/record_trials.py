@@ -6,7 +6,6 @@ to make them ordinary: the job must pass with all suspects mended, and fail with
 
 import collections
 import itertools
-import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from assertdoc.protocol.clues import Clues, ListBadValues
 from assertdoc.protocol.facts import FaultFacts, Undecided
 from assertdoc.protocol.reasons import Reason
 from assertdoc.protocol.way import Way
-from assertdoc.records.data_files import DataFile, Found, rewrite
+from assertdoc.records.data_files import DataFile, DataFiles, Found
 from assertdoc.records.model import Edit, Unreadable
 from assertdoc.replay.fault_sites import Site, line_of
 from assertdoc.replay.monitor import Monitor
@@ -59,9 +58,9 @@ def _split(suspects: Sequence[Found]) -> list[Sequence[Found]]:
 
 
 class RecordTrials:
-    def __init__(self, session: Session, replay: Replay, fault: FaultFacts) -> None:
+    def __init__(self, session: Session, replay: Replay, fault: FaultFacts, files: DataFiles) -> None:
         self._session, self._replay, self._fault, self._clues = session, replay, fault, fault.clues or Clues()
-        self._left, self._needs_maths = MOST_TRIALS, not isinstance(fault.violation.value, int)
+        self._files, self._left, self._needs_maths = files, MOST_TRIALS, not isinstance(fault.violation.value, int)
         is_slow = replay.trial_seconds > _SLOW_SECONDS and not self._needs_maths
         self._way = Way.SKIM if replay.way is Way.PLAYBACK or (is_slow and not replay.way.skims) else replay.way
         self.were_conclusive = True  # Every trial that was asked for ran, on the changed files, to an answer.
@@ -171,7 +170,7 @@ class RecordTrials:
             files = {file.read.path: Path(folder, str(number)) for number, file in enumerate(by_file)}
             try:
                 for file, changes in by_file.items():
-                    rewrite(file, changes, os.fspath(files[file.read.path]))
+                    self._files.rewrite(file, changes, files[file.read.path])
             except Unreadable:
                 return None
             self._left -= 1

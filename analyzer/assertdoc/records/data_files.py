@@ -4,12 +4,15 @@ import contextlib
 import os
 import re
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from assertdoc.common.stored_values import Value
 from assertdoc.protocol.clues import FileRead
 from assertdoc.protocol.facts import DataPlace
+from assertdoc.protocol.messages import Mistake
 from assertdoc.records.array_files import ArrayFile
 from assertdoc.records.formats import format_of
 from assertdoc.records.model import Cell, Edits, Format, Record, Unreadable, Wanted
@@ -19,6 +22,7 @@ SECONDS_A_PASS = 60
 _MOST_WITHOUT_RECORDS = 16  # Of a group. The rest are photographs too.
 _SHOWN_TEXT = 150
 _A_MODELS = re.compile(r"(tokenizer\w*|vocab|\w*config|added_tokens|special_tokens_map|dataset_info)\.json|merges\.txt")
+_SLIPS = (TypeError, AttributeError, LookupError, NameError, AssertionError)
 _KIND = re.compile(r"([_.-][A-Za-z]+)?\.\w+$")
 
 
@@ -47,17 +51,23 @@ class Found(NamedTuple):
 
 
 class DataFiles:
-    def __init__(self, reads: Iterable[FileRead], locate: Callable[[str], str], go_on: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        reads: Iterable[FileRead],
+        locate: Callable[[str], str] = str,
+        go_on: Callable[[str], bool] = lambda _: True,
+        report: Callable[[Mistake], None] = Mistake.log,
+    ) -> None:
         """`go_on` is told of the file that is being read, and ends the pass by returning False."""
         self.unsearched: dict[str, str] = {}  # With the reason.
-        self._go_on, self._barren = go_on, set[str]()
+        self._go_on, self._report, self._barren = go_on, report, set[str]()
         files: dict[str, DataFile] = {}
         for read in (each for noted in reads for each in _meant_by(noted, locate)):
             folder, name = os.path.split(read.path)
             if not _A_MODELS.fullmatch(name) and (read.dtype or read.path not in files):
                 kind = _KIND.search(name)
                 files[read.path] = DataFile(read, locate(read.path), folder + os.sep + (kind[0] if kind else ""))
-        self.files = [file for file in files.values() if os.path.isfile(file.actual) and not _is_own_cache(file)]
+        self.files = [file for file in files.values() if os.path.isfile(file.actual) and not self._is_own_cache(file)]
 
     def records(self, values: Iterable[Value] | None = None, most: int | None = None) -> Iterator[Found]:
         """With `values`, it may skip those that hold none. `most` is for each part of each group."""
@@ -85,25 +95,43 @@ class DataFiles:
                     self.unsearched |= {each.read.path: "there was no time" for each in late}
                     return
 
+    def rewrite(self, file: DataFile, edits: Edits, target: str | Path) -> None:
+        """Raises Unreadable if the format cannot hold the change."""
+        with self._opened(file) as (reader, stream), open(target, "w+b") as out:
+            assert reader is not None
+            reader.write(stream, out, edits)
+
     def _records_of(self, file: DataFile, wanted: Wanted) -> Iterator[Record]:
         try:
-            with _opened(file) as (reader, stream):
+            with self._opened(file) as (reader, stream):
                 yield from reader.read(stream, wanted) if reader else ()
-        except ImportError as error:
-            self.unsearched[file.read.path] = f"its reader needs the package {error.name}"
         except Unreadable as error:
             self.unsearched[file.read.path] = f"it {error}"
-        except Exception as error:  # Each library has errors of its own for a damaged file.
-            self.unsearched[file.read.path] = f"it cannot be read ({type(error).__name__})"
 
-
-def _is_own_cache(file: DataFile) -> bool:
-    """A pickle that this run wrote only repeats what the job read elsewhere."""
-    if file.actual == file.read.path:
+    def _is_own_cache(self, file: DataFile) -> bool:
+        """A pickle that this run wrote only repeats what the job read elsewhere."""
+        if file.actual == file.read.path:
+            return False
+        with contextlib.suppress(Unreadable), self._opened(file) as (reader, _):
+            return isinstance(reader, Pickle)
         return False
-    with contextlib.suppress(Exception), _opened(file) as (reader, _):
-        return isinstance(reader, Pickle)
-    return False
+
+    @contextlib.contextmanager
+    def _opened(self, file: DataFile) -> Iterator[tuple[Format | None, IO[bytes]]]:
+        """Any error becomes Unreadable, so that one odd file does not end the search."""
+        read, is_bare = file.read, file.read.dtype and not file.actual.endswith(".npy")
+        try:
+            with open(file.actual, "rb") as stream:
+                yield ArrayFile(read.dtype, read.offset) if is_bare else format_of(read.path, stream), stream
+        except Unreadable:
+            raise
+        except ImportError as error:
+            raise Unreadable(f"needs the package {error.name}") from error
+        except Exception as error:  # Each library has errors of its own for a damaged file.
+            *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+            if isinstance(error, _SLIPS) and innermost.f_globals.get("__package__") == __package__:
+                self._report(Mistake(traceback.format_exc()))
+            raise Unreadable(f"cannot be read ({type(error).__name__})") from error
 
 
 def _meant_by(read: FileRead, locate: Callable[[str], str]) -> list[FileRead]:
@@ -114,20 +142,3 @@ def _meant_by(read: FileRead, locate: Callable[[str], str]) -> list[FileRead]:
     tree = os.walk(read.path)  # A table in several files.
     parts = [os.path.join(folder, name) for folder, _, names in tree for name in names if name.endswith(".parquet")]
     return [FileRead(part) for part in sorted(parts)] or [read]
-
-
-@contextlib.contextmanager
-def _opened(file: DataFile) -> Iterator[tuple[Format | None, IO[bytes]]]:
-    with open(file.actual, "rb") as stream:
-        is_bare = file.read.dtype and not file.actual.endswith(".npy")
-        yield ArrayFile(file.read.dtype, file.read.offset) if is_bare else format_of(file.read.path, stream), stream
-
-
-def rewrite(file: DataFile, edits: Edits, target: str) -> None:
-    """Raises Unreadable if the format cannot hold the change."""
-    try:
-        with _opened(file) as (reader, stream), open(target, "w+b") as out:
-            assert reader is not None
-            reader.write(stream, out, edits)
-    except Exception as error:
-        raise Unreadable(f"cannot be changed: {error}") from error

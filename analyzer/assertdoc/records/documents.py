@@ -9,9 +9,9 @@ from xml.sax.saxutils import escape
 
 from assertdoc.common.stored_values import value_of
 from assertdoc.records.line_files import LineFile, as_text
-from assertdoc.records.model import MOST_FIELDS, Cell, Edits, Record, Wanted, cells_of, edited, held_whole
+from assertdoc.records.model import MOST_FIELDS, Cell, Edits, Record, Unreadable, Wanted, cells_of, edited, held_whole
 
-_GAP = re.compile(r"[\s,:\ufeff]*")
+_TOKEN = re.compile(r"[^\s,:\ufeff]")
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -25,7 +25,9 @@ class _Entry(NamedTuple):
 
 
 def _skip(text: str, at: int) -> int:
-    return _GAP.match(text, at).end()  # type: ignore[union-attr]
+    if not (token := _TOKEN.search(text, at)):
+        raise Unreadable("is empty or cut off")
+    return token.start()
 
 
 def _entries(text: str, at: int, column: str = "") -> Iterator[_Entry]:

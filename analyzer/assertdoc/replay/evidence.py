@@ -15,7 +15,7 @@ from assertdoc.protocol.facts import (
     Undecided,
     Unjudged,
 )
-from assertdoc.protocol.messages import Ended, Mistake, Raised, Reader, Record, Signalled, Started, TorchLoaded
+from assertdoc.protocol.messages import Ended, Raised, Reader, Record, Signalled, Started, TorchLoaded
 from assertdoc.protocol.serving import Listening
 from assertdoc.protocol.sift_messages import Unconfirmed
 from assertdoc.replay.fault_sites import Sites, line_of
@@ -45,7 +45,6 @@ class Evidence:
     failed_exits: list[tuple[Process, Ended]] = field(default_factory=list)
     signalled: set[int] = field(default_factory=set)
     substitutions: dict[str, Substitution] = field(default_factory=dict)
-    mistakes: dict[Mistake, None] = field(default_factory=dict)
     totals: dict[int, Progress] = field(default_factory=dict)
     torch: str | None = None
     circumstances: dict[object, None] = field(default_factory=dict)  # Of the machine and the launch; no repeats.
@@ -88,9 +87,6 @@ class Evidence:
                     self.failed_exits.append((process, ended))
             case Absent() | ArrayTask() | Ranks() | Sifting() | Unconfirmed() | Listening():
                 self.circumstances[record.fact] = None
-            case Mistake() as mistake:
-                self.mistakes[mistake] = None
-                mistake.log()
             case Signalled(pid):
                 self.signalled.add(pid)
             case Substitution() as substitution:

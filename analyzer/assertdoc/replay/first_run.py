@@ -98,7 +98,6 @@ def as_replay(session: Session, result: TrialResult, extra_runs: ExtraRuns | Non
         unjudged=evidence.unjudged_checks(),
         sites=evidence.sites.summary() if options.keep_going else (),
         cut_short=why_it_ended(evidence, result.ending) if options.keep_going else None,
-        mistakes=tuple(mistake.traceback for mistake in evidence.mistakes),
         extra_runs=extra_runs,
         way=result.trial.way,
         trial_seconds=result.seconds,

@@ -86,7 +86,7 @@ def _settings(trial: Trial, options: Options, layout: Layout, maps: str) -> Sett
         pdb=debugging.stops_in(trial, options),
         gpus=options.gpus,
         visible_devices=os.environ.get(VISIBLE_DEVICES),
-        recording=options.rings,
+        recording=options.recording.rings if options.recording else (),
         provide=options.provide,
         room=slurm.room(options),
         array_task=options.array_task,

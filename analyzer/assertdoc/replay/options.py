@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from assertdoc.protocol.way import Way
+from assertdoc.replay.recording import Recording
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Options:
     way: Way = Way.AUTO
     allow_unjudged: bool = False
     keep_going: bool = False
-    rings: tuple[str, ...] = ()  # Of a recording, whose batches the job gets in place of its own.
+    recording: Recording | None = None  # The job gets its batches in place of its own.
     provide: tuple[str, ...] = ()  # CUDA-only packages that pass for installed, even where the import is optional.
     array_task: int | None = None  # Of a Slurm array job; None for the first.
     seed: int | None = None  # For what the job leaves unseeded. The session draws one if there is none.

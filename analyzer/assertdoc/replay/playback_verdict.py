@@ -3,21 +3,12 @@
 import os
 from dataclasses import replace
 
-from assertdoc.errors import InputError
 from assertdoc.protocol.facts import FaultFacts, Undecided
 from assertdoc.protocol.reasons import Reason
-from assertdoc.protocol.way import Way
-from assertdoc.replay.options import Options
 from assertdoc.replay.recording import Recording
 from assertdoc.replay.result import Replay, ScriptError
 
 _STEPS_UNTIL_HEARD = 4  # A move to the GPU waits for earlier kernels, or soon has to.
-
-
-def options_for(recording: Recording, options: Options) -> Options:
-    if options.on_gpu:
-        raise InputError("--recording skims the batches on the CPU, so it cannot go with --device cuda")
-    return replace(options, way=Way.PLAYBACK, rings=recording.rings)
 
 
 def _was_survived(fault: FaultFacts, recording: Recording) -> bool:

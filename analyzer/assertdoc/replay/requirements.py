@@ -33,7 +33,7 @@ def checked(command: Sequence[str], options: Options) -> Options:
         raise InputError("--gpus counts simulated GPUs; with --device cuda, choose real ones with CUDA_VISIBLE_DEVICES")
     for name in set(options.provide) - set(libraries.PROVIDED):
         raise InputError(f"--provide takes one of {', '.join(libraries.PROVIDED)}; {name} has no equivalent")
-    if options.shield == "off" and (options.keep_going or options.rings):
+    if options.shield == "off" and (options.keep_going or options.recording):
         flag = "--keep-going" if options.keep_going else "--recording"
         raise InputError(f"{flag} makes up values, which --allow-writes would let into your files; leave out one")
     for text in options.allow_reads:
@@ -43,6 +43,10 @@ def checked(command: Sequence[str], options: Options) -> Options:
             raise InputError(f"--allow-reads takes HOST, HOST:PORT or a socket's full path, not {text!r}") from None
     if options.pdb and not hasattr(os, "mkfifo"):
         raise InputError("--pdb is not available on this platform")
+    if options.recording:
+        if options.on_gpu:
+            raise InputError("--recording skims the batches on the CPU, so it cannot go with --device cuda")
+        return replace(options, way=Way.PLAYBACK)
     if options.shield == "off" and not options.on_gpu:  # A skim runs several times, and saves no real weights.
         return replace(options, way=Way.FULL, allow_unjudged=False)
     return replace(options, way=Way.FULL) if options.pdb and options.way is Way.AUTO else options

@@ -15,6 +15,7 @@ from typing import Any
 
 from assertdoc.common.paths import tail_of
 from assertdoc.protocol.facts import Undecided
+from assertdoc.protocol.messages import Mistake
 from assertdoc.protocol.reasons import Reason
 from assertdoc.protocol.serving import Request
 from assertdoc.protocol.settings import FALLING, Layout
@@ -65,6 +66,7 @@ class Session(contextlib.ExitStack):
         self._shows_later_changes = False  # As a shield does that filters system calls. The first trial tells.
         self._head_starts = HeadStarts(lambda trial: self._launch(trial, is_held=True))
         self.callback(self._head_starts.close)
+        self.mistakes: list[str] = []  # Tracebacks of our own errors, in any trial or between them.
 
     @property
     def seconds(self) -> float:
@@ -88,6 +90,11 @@ class Session(contextlib.ExitStack):
         if self.options.timeout is not None and self.seconds >= self.options.timeout:
             return Undecided(Reason.TIMEOUT, f"--timeout {self.options.timeout:g}")
         return None
+
+    def report(self, mistake: Mistake) -> None:
+        if mistake.traceback not in self.mistakes:
+            self.mistakes.append(mistake.traceback)
+            mistake.log()
 
     def trial(self, **changes: Any) -> Trial:
         """The job as the user gave it, but for these fields."""
@@ -193,6 +200,8 @@ class Session(contextlib.ExitStack):
             debugging.relay(layout, lambda: bool(job.processes()) and not self.interrupted.is_set())
         job.stop()
         evidence = monitor.read_the_rest()
+        for mistake in (answer for answer in evidence.answers if isinstance(answer, Mistake)):
+            self.report(mistake)
         was_ended = was_ended and stopped is not None  # The job may have ended at the same moment.
         if evidence.trace.reads or trial.stand_ins != FALLING:
             evidence.trace.read_checks(layout.records)

@@ -23,6 +23,7 @@ _NAME = "the job's output"
 
 class OutputScan:
     def __init__(self) -> None:
+        self.failure: Exception | None = None  # Of ours.
         self._chunks: queue.Queue[bytes] = queue.Queue(_WAITING_CHUNKS)
         self._diagnosis: Diagnosis | None = None
         self._tail: collections.deque[bytes] = collections.deque()
@@ -53,7 +54,8 @@ class OutputScan:
             self._diagnosis = diagnose(scan(_NAME, iter(self._next, b""), vocabulary(database)), database)
         except InputError:
             pass  # An empty or a binary output, say. Neither is the job's problem.
-        except Exception:
+        except Exception as error:
+            self.failure = error
             Mistake(traceback.format_exc()).log()
 
     def _next(self) -> bytes:

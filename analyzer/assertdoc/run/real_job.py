@@ -78,6 +78,8 @@ def run_job(command: Sequence[str], place: Path | None, batches: int, warn: Call
         if unheard:
             output.overhear(unheard)
         diagnosis, log = output.finish()
+        if status and output.failure:
+            warn(f"the job's output was not read, because of an internal error ({output.failure!r})")
         is_wanted = _might_have_asserted(status, diagnosis, rings) and not relay.was_asked_to_stop
         # A launcher may hide the status. Without a kernel's own line, though, words in a healthy log prove nothing.
         is_proved = bool(status or rings.has_proof or (diagnosis and diagnosis.assert_lines))

@@ -45,8 +45,8 @@ def find_fix(session: Session, replay: Replay) -> Replay:
     try:
         return replace(replay, remedy=_Search(session, replay, fault).run())
     except Exception:  # The fault is known, and no mistake of ours may cost the user that.
-        Mistake(mistake := traceback.format_exc()).log()
-        return replace(replay, remedy=Remedy(unfinished="assertdoc failed"), mistakes=(*replay.mistakes, mistake))
+        session.report(Mistake(traceback.format_exc()))
+        return replace(replay, remedy=Remedy(unfinished="assertdoc failed"))
 
 
 def _is_wanted(session: Session) -> bool:

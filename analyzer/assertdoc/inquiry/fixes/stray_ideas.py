@@ -83,7 +83,7 @@ def bad_records(case: Inquest, misspelt: int = 0) -> Idea | None:
 
 def _dropped(case: Inquest, proved: DataPlace, misspelt: int) -> tuple[list[DataPlace], list[Change]]:
     """The records of the file that hold a bad value in the proved one's column, and the file without them."""
-    from assertdoc.records.data_files import DataFiles, rewrite  # These bring numpy.
+    from assertdoc.records.data_files import DataFiles  # These bring numpy.
     from assertdoc.records.model import Unreadable
 
     file = os.path.realpath(proved.file)
@@ -95,7 +95,8 @@ def _dropped(case: Inquest, proved: DataPlace, misspelt: int) -> tuple[list[Data
     paths = [path for path in (file, *one_of_each) if os.path.isfile(path)]
     if file not in paths or not is_inside(file, case.code.project) or max(map(os.path.getsize, paths)) > _LARGEST_TEXT:
         return [proved], []
-    found, *rest = (list(DataFiles([FileRead(path)], str, lambda _: True).records()) for path in paths)
+    readers = [DataFiles([FileRead(path)]) for path in paths]
+    found, *rest = (list(reader.records()) for reader in readers)
     held = Counter(cell for each in found for cell in each.record.cells) if misspelt else None
     bad = []
     for each in found:
@@ -109,7 +110,7 @@ def _dropped(case: Inquest, proved: DataPlace, misspelt: int) -> tuple[list[Data
     is_paired = any(path.endswith(_ARRAYS) for path in others) or any(_is_as_long(each, found) for each in rest)
     lines = [(r.part, n) for _, r, _ in bad for n in range(r.number, (r.last_line or r.number) + 1)]
     with contextlib.suppress(Unreadable), tempfile.TemporaryDirectory() as folder:
-        rewrite(bad[0].file, dict.fromkeys(lines), target := os.path.join(folder, "rewritten"))
+        readers[0].rewrite(bad[0].file, dict.fromkeys(lines), target := os.path.join(folder, "rewritten"))
         content = Path(target).read_bytes()
         if not is_paired and not (is_binary(content) and len(content) > _LARGEST_BINARY):
             return [each.place() for each in bad], [Change(rewritten=((file, content),), dropped=len(bad))]
