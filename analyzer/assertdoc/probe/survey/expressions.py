@@ -18,6 +18,7 @@ from typing import Any
 from ...protocol.facts import Frame
 from ...protocol.survey import WATCH, FileUse, Sighting, Survey
 from ..frames import is_probe_file, is_user_file
+from ..mistakes import dispensable
 from ..sink import Sink
 
 _SECONDS_EACH = 0.1  # After that, an expression is only watched for the bad value as a plain integer.
@@ -59,7 +60,7 @@ class Expressions:
                 return value
         began = thread_time()
         now = known or Sighting(expression, time(), f"{str(kind.__module__).partition('.')[0]}.{kind.__name__}")
-        with contextlib.suppress(Exception):  # The job's values can be anything.
+        with dispensable(RuntimeError, TypeError, ValueError, OverflowError):  # A sparse tensor has no minimum, say.
             now = self._described(now, value)
         if now is not known:
             self._seen[expression] = now
@@ -93,7 +94,7 @@ class Expressions:
                 seen = replace(seen, length=len(value), names=tuple(name[:80] for name in names) if is_names else ())
             if kind is not tuple and 0 <= self._bound - len(value) <= _FEW:
                 self._collections[seen.expression] = value, len(value)
-        if seen.low is None and not seen.shape and seen.type.startswith(_ARRAYS):
+        if seen.low is None and not seen.shape and seen.type in _ARRAYS and hasattr(kind, "shape"):
             seen = _with_shape(seen, value)
         measured = self._measure(value)
         if measured is None:
