@@ -6,14 +6,18 @@ import dataclasses
 import random
 import shutil
 import subprocess
+import sys
+import types
+from pathlib import Path
 
 import pytest
 
 from assertdoc.inquiry.fixes.class_names import lengthened
+from assertdoc.inquiry.fixes.data_flow import Flow
 from assertdoc.inquiry.fixes.patches import Edit, applied, patch_of
 from assertdoc.inquiry.fixes.project_code import Code
 from assertdoc.inquiry.fixes.seen_mistakes import _is_for_another_folder, _writes
-from assertdoc.protocol.survey import WATCH
+from assertdoc.protocol.survey import WATCH, Sighting
 from assertdoc.replay.remedy import Place
 
 AWKWARD = """\ufeffé = "ü"; total = len(é)+1\r
@@ -55,6 +59,40 @@ def test_a_rewritten_expression_keeps_its_meaning(tmp_path, source, template, ex
     (tmp_path / "job.py").write_text(source)
     code = Code(str(tmp_path), [])
     assert code.rewrite(code.watched[0].elts[0], template).text == expected
+
+
+NAMESAKES = """
+import math, helpers
+from math import floor as lower
+from helpers import ceil
+class Scale(float):
+    def log(self): return self.hex()
+    def hex(self): return super().hex()
+    def get(self): return self.log()
+def pad(x): return x
+exp = math.sqrt
+pad(1), exp(1), ceil(1), helpers.ceil(1), Scale(1).get(), Scale.log(Scale(1))
+math.ceil(1), math.log(1), lower(1), {}.get(1), Scale(1).is_integer()
+"""
+
+
+def test_the_projects_own_functions_do_not_pass_for_a_librarys(tmp_path, monkeypatch):
+    (tmp_path / "job.py").write_text(NAMESAKES)
+    (tmp_path / "helpers.py").write_text("def ceil(x): return x")
+    code, sightings, helpers = Code(str(tmp_path), []), [], types.ModuleType("helpers")
+    monkeypatch.setitem(sys.modules, "helpers", helpers)
+
+    def watch(expression, value):
+        sightings.append(Sighting(expression, 0, f"{type(value).__module__}.{type(value).__name__}"))
+        return value
+
+    copies = {Path(path).stem: source for path, source in code.instrumented().items()}
+    for name, variables in (("helpers", vars(helpers)), ("job", {"__name__": "__main__"})):
+        variables[WATCH] = watch
+        exec(copies[name], variables)
+    flow = Flow(code, sightings)
+    named = sorted(filter(None, map(flow.callee, flow.calls)))
+    assert named == ["ceil", "floor", "get", "hex", "is_integer", "log", "super"]
 
 
 def test_a_scratch_folder_inside_the_project_is_none_of_its_code(tmp_path):

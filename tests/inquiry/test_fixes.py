@@ -110,6 +110,24 @@ def test_a_change_that_fails_its_trial_is_not_listed(project):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("outputs", "file"), [("len(listed)", "data.yaml"), ("num_classes", "job.py")])
+def test_a_trial_and_no_key_tells_whether_a_list_sets_the_limit(project, outputs, file):
+    library = f"""
+        import torch
+        def build(path, num_classes=3):
+            listed = open(path).read().split(",")
+            return torch.nn.Linear(4, {outputs})
+    """
+    project.env["PYTHONPATH"] = str(project.write("../site-packages/zoo.py", library).parent)
+    project.write("data.yaml", f"{'kinds' if file == 'data.yaml' else 'names'}: [cat, dog, cow]\n")
+    project.write("y.csv", rows(*[range(5)] * 12))
+    source = "import zoo\nnet = zoo.build('data.yaml')\nfit(net.cuda(), read('y.csv'))\n"
+    project.write("job.py", HEAD + CLASSIFY + READ + source)
+    fix = project.replay("python", "job.py", flags=SEARCH).report["fault"]["fixes"][0]
+    assert (fix["file"], fix["trial"]) == (file, "passed")
+
+
+@pytest.mark.slow
 def test_a_layers_own_loader_is_not_counted_as_the_data(project):
     source = """
         class AddNoise(nn.Module):

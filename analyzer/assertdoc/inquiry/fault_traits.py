@@ -8,8 +8,10 @@ from typing import NamedTuple
 from assertdoc.inquiry.data_traits import from_data
 from assertdoc.protocol.facts import Change, FaultFacts, Limit, NonFinite, Number, Origin, Site, Spread
 
+# The usual codes for a missing value or label.
+MARKERS = (-1, -9, -99, -100, -200, -999, -9999, -99999, -32768, 99, 250, 255, 999, 9999, 32767, 65535, 2**31 - 1)
+
 _NOT_FINITE = ("nan", "inf", "-inf")
-_MARKERS = (-1, -99, -100, -999, -9999, 255, 999, 9999, 32767, 65535, 2**31 - 1)
 _SCALINGS = {"mul", "div", "floor_divide", "round", "floor", "ceil", "trunc"}
 # Their results are places in their input.
 _PLACE_FINDERS = {"nonzero", "sort", "topk", "argmax", "argmin", "multinomial"}
@@ -182,7 +184,7 @@ def _index_traits(fault: FaultFacts, value: int, bound: int, maximum: Number | N
     is_filler = origin.source == "padding" or (origin.source == "constant" and origin.op not in ("fill", "copy"))
     is_written = is_filler and not origin.changes and fault.sample is None
     stands_apart = value < 0 or value > bound + 1
-    is_marker = stands_apart and (value in _MARKERS or origin.value in _MARKERS or (value == 250 and bound < 100))
+    is_marker = stands_apart and (value in MARKERS or origin.value in MARKERS)
     is_marker = (is_marker or is_written) and spread.bad_values[1:] == ()
     is_label = found.family == "class-target" or kind == "layer"
     is_class = is_label or found.op == "one_hot" or " one_hot" in names  # Libraries write their own with `scatter`.

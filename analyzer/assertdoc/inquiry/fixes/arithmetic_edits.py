@@ -4,18 +4,18 @@ import ast
 from collections.abc import Iterator
 
 from assertdoc.inquiry.fixes.data_flow import key_of
+from assertdoc.inquiry.fixes.ideas import Idea, Support, guess, say
 from assertdoc.inquiry.fixes.limit_settings import Change
-from assertdoc.inquiry.fixes.project_code import callee
-from assertdoc.inquiry.fixes.small_edits import NEAR, NEXT, guess
-from assertdoc.inquiry.fixes.survey_facts import Idea, Inquest, Support, say
+from assertdoc.inquiry.fixes.small_edits import NEAR, NEXT
+from assertdoc.inquiry.fixes.survey_facts import Case
 
 
-def arithmetic_edits(case: Inquest) -> Iterator[Idea]:
+def arithmetic_edits(case: Case) -> Iterator[Idea]:
     for edit in (_unshifted, _other_step, _unflattened, _wrapped_round, _widened):
         yield from edit(case)
 
 
-def _unshifted(case: Inquest) -> Iterator[Idea]:
+def _unshifted(case: Case) -> Iterator[Idea]:
     """An offset is added to values that were right already, or each block starts where it should end."""
     code = case.code
     match case.makers[:1]:
@@ -26,14 +26,14 @@ def _unshifted(case: Inquest) -> Iterator[Idea]:
                 change = Change((code.replace(maker, code.text(values)),), renumbers=True)
                 yield Idea(why, say("Do not add it."), None, [change], support=Support.PREDICTED)
     for call in case.making[:NEAR] if case.is_computed and case.low > 0 else ():
-        if isinstance(call, ast.Call) and callee(call) == "cumsum" and case.seen(call).high == case.bound:
-            sizes = next((given for given in call.args if case.seen(given).low != case.seen(given).high), None)
+        if isinstance(call, ast.Call) and case.callee(call) == "cumsum" and case.seen(call).high == case.bound:
+            sizes = next((given for given in call.args if not case.is_fixed(given)), None)
             why = say("The running total ends at {}, so each block starts where it should end.", case.bound)
             edit = code.rewrite(call, f"{{}} - {code.operand(sizes or getattr(call.func, 'value', call))}")
             yield guess(why, say("Start the first block at 0."), edit)
 
 
-def _other_step(case: Inquest) -> Iterator[Idea]:
+def _other_step(case: Case) -> Iterator[Idea]:
     """Graphs are joined with a running offset, which grows by the size of another array than their nodes'."""
     code = case.code
     steps = [node for node in case.making[:NEXT] if isinstance(code.parents[node], ast.AugAssign)]
@@ -48,7 +48,7 @@ def _other_step(case: Inquest) -> Iterator[Idea]:
             yield guess(why, say("Add that length."), code.replace(step, f"len({array})"), is_predicted=False)
 
 
-def _unflattened(case: Inquest) -> Iterator[Idea]:
+def _unflattened(case: Case) -> Iterator[Idea]:
     """Places in a flattened table of rows by entries are used as entries. The code takes the rows from them already."""
     for node in case.flow.nodes if "from-places" in case.traits else ():
         match node:
@@ -61,7 +61,7 @@ def _unflattened(case: Inquest) -> Iterator[Idea]:
                     yield Idea(why, summary, None, [change], "size-mismatch", Support.PREDICTED)
 
 
-def _wrapped_round(case: Inquest) -> Iterator[Idea]:
+def _wrapped_round(case: Case) -> Iterator[Idea]:
     """The job wraps a ring's pointer at the limit, and not the places that it counts on from there."""
     wraps = [node for node in case.making[:NEAR] if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)]
     for wrap in [wrap for wrap in wraps if case.flow.numbers(wrap.right) == (case.bound,) and case.is_computed][:1]:
@@ -70,7 +70,7 @@ def _wrapped_round(case: Inquest) -> Iterator[Idea]:
         yield guess(why, say("Wrap them too."), case.code.rewrite(case.makers[0], f"{{}} % {size}"))
 
 
-def _widened(case: Inquest) -> Iterator[Idea]:
+def _widened(case: Case) -> Iterator[Idea]:
     """Sums and products of numbers from 0 up cannot be negative, unless their type is too narrow."""
     parts = [part for maker in case.makers[:1] for part in ast.walk(maker) if isinstance(part, ast.BinOp)]
     for node in (part for part in parts if isinstance(part.op, ast.Add | ast.Mult) and (case.seen(part).low or 0) < 0):

@@ -4,13 +4,14 @@ import ast
 from collections.abc import Iterable, Iterator
 
 from assertdoc.inquiry.fixes.data_flow import key_of, parameters_of
+from assertdoc.inquiry.fixes.ideas import Idea, Support, say
 from assertdoc.inquiry.fixes.limit_settings import Change
 from assertdoc.inquiry.fixes.project_code import calls_in
-from assertdoc.inquiry.fixes.survey_facts import SMALL_EXCESS, Idea, Inquest, Support, say
+from assertdoc.inquiry.fixes.survey_facts import SMALL_EXCESS, Case
 from assertdoc.replay.remedy import Sentence
 
 
-def carried_state(case: Inquest) -> Iterator[Idea]:
+def carried_state(case: Case) -> Iterator[Idea]:
     code, lowest, fed = case.code, case.fault.violation.minimum, case.behind(case.makers)
     # A counter that numbers a vocabulary is meant to go on, unless it leaves a whole dataset out of range.
     is_numbering = case.is_label or any(case.seen(node).type == "builtins.dict" for node in fed)
@@ -25,7 +26,7 @@ def carried_state(case: Inquest) -> Iterator[Idea]:
             else:
                 yield from restarted(case, counter, why, "sequence-length")
     yield from _kept_from_a_larger_input(case)
-    cuts = [node for node in case.limit_entries if isinstance(code.parents[node], ast.Slice)]
+    cuts = [node for node in case.limit.entries if isinstance(code.parents[node], ast.Slice)]
     has_fitted = any(tally.high == case.bound - 1 for tally in case.sums.passed)
     if cuts and has_fitted and case.is_label and (loops := _loops(case)):
         name = code.text(cuts[0])
@@ -34,7 +35,7 @@ def carried_state(case: Inquest) -> Iterator[Idea]:
         yield Idea(why, summary, code.place(getattr(loops[-1], "body", cuts)[0]), (), "label-range", Support.PLACE)
 
 
-def _kept_from_a_larger_input(case: Inquest) -> Iterator[Idea]:
+def _kept_from_a_larger_input(case: Case) -> Iterator[Idea]:
     """These very values have passed the same line under a larger limit, and an attribute keeps them."""
     code, own = case.code, case.sums.own[0]
     if not any((t.line, t.high) == (own.line, own.high) and case.is_filled(t.bound) for t in case.sums.all):
@@ -46,9 +47,7 @@ def _kept_from_a_larger_input(case: Inquest) -> Iterator[Idea]:
     for store in (
         store for store in stores if isinstance(store.targets[0], ast.Attribute) and key_of(store.targets[0]) in names
     ):
-        if next(code.around(store, ast.FunctionDef), None) is None or not (
-            tests := [each.test for each in code.around(store, ast.If)]
-        ):
+        if code.function_of(store) is None or not (tests := [each.test for each in code.around(store, ast.If)]):
             continue
         why = say("{} is kept from an earlier call, whose input was larger.", code.text(store.targets[0]))
         switches = [node for node in case.flow.upstream(tests[:1]) if getattr(node, "value", None) is True]
@@ -58,7 +57,7 @@ def _kept_from_a_larger_input(case: Inquest) -> Iterator[Idea]:
         return
 
 
-def written_into(case: Inquest, nodes: Iterable[ast.expr]) -> list[ast.Attribute]:
+def written_into(case: Case, nodes: Iterable[ast.expr]) -> list[ast.Attribute]:
     """Where the job adds to those that are attributes, or stores into them, after it has made them."""
     names = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     targets = []
@@ -69,7 +68,7 @@ def written_into(case: Inquest, nodes: Iterable[ast.expr]) -> list[ast.Attribute
     return targets
 
 
-def restarted(case: Inquest, state: ast.Attribute, why: Sentence, cause: str | None) -> Iterator[Idea]:
+def restarted(case: Case, state: ast.Attribute, why: Sentence, cause: str | None) -> Iterator[Idea]:
     """The innermost loop uses the state up, so it must be set afresh in the next loop out."""
     code, loops = case.code, _loops(case)
     if len(loops) < 2 or not isinstance(loop := loops[1], ast.For | ast.While):
@@ -102,7 +101,7 @@ def _sets(method: ast.stmt, name: str) -> bool:
     return any(isinstance(part, ast.Assign) and name in map(key_of, part.targets) for part in ast.walk(method))
 
 
-def _loops(case: Inquest) -> list[ast.AST]:
+def _loops(case: Case) -> list[ast.AST]:
     """The comprehensions and the loops that are running at the fault, innermost first."""
     loops: list[ast.AST] = []
     for line in filter(None, case.callers):

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from assertdoc.inquiry.fixes.data_flow import key_of
 from assertdoc.inquiry.fixes.patches import Edit
-from assertdoc.inquiry.fixes.survey_facts import Inquest
+from assertdoc.inquiry.fixes.survey_facts import Case
 from assertdoc.replay.remedy import Place
 
 _SUFFIXES = (".txt", ".names", ".json", ".yaml", ".yml")
-_LIBRARIES_KEYS = re.compile("names|classes|labels")
 _WORD = re.compile(r"(?<![\d.])[^\W\d]")  # Not the `e` of a number.
 _MOST_FILES = 50
 _MOST_UNCONNECTED = 4
@@ -22,20 +21,17 @@ _NAME = r"""["']?[A-Za-z][^\n,\[\]{}]*"""
 _LISTS = re.compile(rf"\[(?:\s*{_NAME},)+\s*{_NAME}\s*\]|(?:^[ \t]*(?:-|\"?\d+\"?:) {_NAME},?\n?)+", re.MULTILINE)
 
 
-def class_names(case: Inquest, count: int) -> Place | None:
+def class_names(case: Case, count: int) -> Place | None:
     """A list with that many names: in the code, or in a file beside it or beside the labels."""
     folders = {case.code.project, *(os.path.dirname(use.file) for use in case.read_by(case.flow.upstream(case.makers)))}
     files = [file for folder in sorted(folders) for kind in _SUFFIXES for file in Path(folder).glob(f"*{kind}")]
     return listed_in_the_code(case, count) or _first_list(files[:_MOST_FILES], count)
 
 
-def listed_in_a_file(case: Inquest, count: int) -> Place | None:
+def listed_in_a_file(case: Case, count: int) -> Place | None:
     """In one that the job has read as its settings."""
     files = [Path(use.file) for use in case.files if use.file.endswith((".yaml", ".yml", ".names"))]
-    found = _first_list([file for file in files if file.resolve().is_relative_to(case.code.project)], count)
-    lines = Path(found.file).read_text("utf-8").split("\n") if found and found.file and found.line else []
-    its_key = " ".join(lines[max(found.line - 2, 0) : found.line]) if found and found.line else "names"
-    return found if _LIBRARIES_KEYS.search(its_key) else None
+    return _first_list([file for file in files if file.resolve().is_relative_to(case.code.project)], count)
 
 
 def lengthened(names: Place, count: int, needed: int) -> Edit:
@@ -57,7 +53,7 @@ def lengthened(names: Place, count: int, needed: int) -> Edit:
     return Edit(os.path.realpath(names.file), at, at, "".join(added))
 
 
-def listed_in_the_code(case: Inquest, count: int) -> Place | None:
+def listed_in_the_code(case: Case, count: int) -> Place | None:
     """A list of the inputs' columns, or of a batch's keys, is no list of classes."""
     feeding, making = set(case.feeding), set(case.flow.upstream(case.makers))
     keys = {key_of(node) for node in case.flow.nodes if isinstance(node, ast.Subscript)}
@@ -81,7 +77,7 @@ def listed_in_the_code(case: Inquest, count: int) -> Place | None:
     return next((case.code.place(node) for node, length in lengths.items() if length == count), None)
 
 
-def _is_a_table_by_number(case: Inquest, node: ast.List | ast.Dict) -> bool:
+def _is_a_table_by_number(case: Case, node: ast.List | ast.Dict) -> bool:
     """For one that no label comes from. Jobs are full of other short lists of words: of metrics, splits and layers."""
     try:
         table = ast.literal_eval(node)

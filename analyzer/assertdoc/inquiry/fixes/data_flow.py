@@ -5,8 +5,9 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
-from assertdoc.inquiry.fixes.project_code import Code, Function, callee
+from assertdoc.inquiry.fixes.project_code import Code, Function, called_name, calls_in
 from assertdoc.protocol.survey import Sighting
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -28,6 +29,8 @@ class Flow:
         self.calls = [node for node in self.seen if isinstance(node, ast.Call)]  # Those that ran.
         self.loaded = {code.place(node).file for node in self.seen if isinstance(node, ast.expr)}
         self.nodes = [node for path in code.files if path in self.loaded for node in ast.walk(code.files[path].tree)]
+        paths = [Path(path).relative_to(code.project).with_suffix("") for path in code.files if path in self.loaded]
+        self._modules = {"__main__", *(part for path in paths for part in path.parts)}  # And its packages.
         self._variables: dict[tuple[ast.AST, str], list[ast.expr]] = defaultdict(list)
         self._fields: dict[str, list[ast.expr]] = defaultdict(list)  # Attributes, keys, keywords and globals.
         self._definitions: dict[str, list[Definition]] = defaultdict(list)
@@ -48,6 +51,40 @@ class Flow:
         if isinstance(node, ast.Constant):
             return (node.value,) if isinstance(node.value, int | float) and not isinstance(node.value, bool) else ()
         return self.seen[node].numbers if node in self.seen else ()
+
+    def span(self, node: ast.AST) -> tuple[float | None, float | None]:
+        return (self.seen[node].low, self.seen[node].high) if node in self.seen else (None, None)
+
+    def nearest(self, line: Iterable[ast.expr], value: float) -> list[ast.expr]:
+        """The nearest expressions of that value that feed the line."""
+        near = self.upstream(line, lambda node: value not in self.numbers(node))
+        found = [node for node in near if value in self.numbers(node)]
+        inside = {part for node in line for part in ast.walk(node)}
+        return [node for node in found if node in inside] or found[:3]
+
+    def callee(self, node: ast.AST) -> str:
+        """The name of the library's function that is called. Empty for the project's own, whose names mean nothing."""
+        match node:
+            case ast.Call(ast.Name(name) as function):
+                name = self._imported.get(name, name)
+                is_defined = any(not isinstance(self.code.parents[d], ast.ClassDef) for d in self._definitions[name])
+                return "" if is_defined or self._scope_of(function) else name
+            case ast.Call(ast.Attribute(holder, name)):
+                return "" if (self._definitions[name] or self._fields[name]) and self._is_the_projects(holder) else name
+        return ""
+
+    def calls_to(self, nodes: Iterable[ast.AST], *names: str) -> list[ast.Call]:
+        """Within the nodes, of libraries' functions."""
+        return [call for call in calls_in(nodes) if self.callee(call) in names]
+
+    def _is_the_projects(self, holder: ast.expr) -> bool:
+        """One of its modules or classes, or an instance of those."""
+        name, kind = key_of(holder) or "", self.seen[holder].type if holder in self.seen else ""
+        if kind == "builtins.module":
+            return self._imported.get(name, name).rpartition(".")[2] in self._modules
+        package, _, its_class = kind.partition(".")
+        is_own_class = package in self._modules and bool(self._definitions[its_class])
+        return name in ("self", "cls") or is_own_class or (kind == "builtins.type" and bool(self._definitions[name]))
 
     def upstream(
         self, roots: Iterable[ast.expr], passes: Callable[[ast.expr], bool] = lambda node: True, exact: bool = False
@@ -105,7 +142,7 @@ class Flow:
 
     def results_for_libraries(self) -> list[ast.expr]:
         """Those of functions that ran, and that no line of the project calls: a dataset's, an environment's."""
-        called = {callee(node) for node in self.seen} | {"forward", "__len__"}
+        called = {called_name(node) for node in self.seen} | {"forward", "__len__"}
         functions = [
             each for name, all_so_named in self._definitions.items() if name not in called for each in all_so_named
         ]
@@ -114,7 +151,7 @@ class Flow:
 
     def functions_called_by(self, call: ast.Call) -> list[Function]:
         found = self._definitions_of(call)
-        name = self._imported.get(callee(call), callee(call))
+        name = self._imported.get(called_name(call), called_name(call))
         is_variable = self._scope_of(call.func) is not None if isinstance(call.func, ast.Name) else self._fields[name]
         if not found and is_variable:
             found = [*self._definitions["forward"], *self._definitions["__call__"]]
@@ -124,9 +161,9 @@ class Flow:
         return [function for function in (*found, *constructors) if isinstance(function, Function)]
 
     def _definitions_of(self, call: ast.Call) -> list[Definition]:
-        if callee(call) == "cls":
+        if called_name(call) == "cls":
             return [*itertools.islice(self.code.around(call, ast.ClassDef), 1)]
-        return self._definitions[self._imported.get(callee(call), callee(call))]
+        return self._definitions[self._imported.get(called_name(call), called_name(call))]
 
     def _results_of(self, name: str) -> Iterator[ast.expr]:
         for definition in self._definitions[name]:
@@ -223,7 +260,7 @@ def key_of(node: ast.AST) -> str | None:
 
 def option_names(call: ast.AST) -> list[str]:
     """The flags that an `add_argument` or a click `option` declares."""
-    words = call.args if isinstance(call, ast.Call) and callee(call) in ("add_argument", "option") else []
+    words = call.args if isinstance(call, ast.Call) and called_name(call) in ("add_argument", "option") else []
     return [word.value for word in words if isinstance(word, ast.Constant) and isinstance(word.value, str)]
 
 

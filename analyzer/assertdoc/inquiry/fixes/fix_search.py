@@ -6,11 +6,12 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 
+from assertdoc.inquiry.fixes.ideas import Idea
 from assertdoc.inquiry.fixes.limit_settings import Change
 from assertdoc.inquiry.fixes.patches import changed_lines, patch_of
 from assertdoc.inquiry.fixes.project_code import Code
 from assertdoc.inquiry.fixes.ranking import ranked_ideas
-from assertdoc.inquiry.fixes.survey_facts import Idea, Inquest
+from assertdoc.inquiry.fixes.survey_facts import Case
 from assertdoc.inquiry.fixes.tally_sums import Sums
 from assertdoc.inquiry.fixes.trial_counts import Outcome, Passed, is_past_the_fault, judge
 from assertdoc.protocol.facts import FaultFacts
@@ -80,7 +81,7 @@ class _Search:
         unfinished = stop.detail if stop else None if case else "the fault did not come back in the time allowed"
         return replace(remedy, unfinished=unfinished, trials=self._trials, rejected=self._rejected, seconds=seconds)
 
-    def _survey(self) -> Inquest | None:
+    def _survey(self) -> Case | None:
         fault = self._fault
         sites = [fault.origin and fault.origin.site, fault.limit and fault.limit.site]
         code = Code(self._replay.project, [*reversed(fault.stack), *(s.user for s in sites if s and s.user)])
@@ -105,7 +106,7 @@ class _Search:
             elif result.was_ended and self._is_too_slow(trial, sums, result.seconds):
                 self._way = Way.SIFT
             else:
-                return Inquest(self._replay, fault, code, result)
+                return Case(self._replay, fault, code, result)
         return None
 
     def _trial(self, **changes: object) -> Trial:
@@ -129,7 +130,7 @@ class _Search:
     def _is_past(self, monitor: Monitor, is_done: bool) -> bool:
         return is_done and monitor.seconds > self._done_at.setdefault(monitor, monitor.seconds) + _LAST_LAP_SECONDS
 
-    def _try_ideas(self, case: Inquest) -> Remedy:
+    def _try_ideas(self, case: Case) -> Remedy:
         ideas, outcomes = ranked_ideas(case), Outcomes()
         while self._try_next(case, ideas, outcomes):
             pass
@@ -146,7 +147,7 @@ class _Search:
         limit = _limit(case, fixes[0] if outcome and change and change.raises_the_limit else None)
         return Remedy(case.counts, limit, made_at, idea.cause, idea.why, tuple(filter(None, fixes)))
 
-    def _try_next(self, case: Inquest, ideas: list[Idea], outcomes: Outcomes) -> bool:
+    def _try_next(self, case: Case, ideas: list[Idea], outcomes: Outcomes) -> bool:
         """Tries one change of each idea that may come first, for as long as that is so. Says whether it tried any."""
         started: dict[int, tuple[Trial, Change]] = {}
 
@@ -193,7 +194,7 @@ def _standing(ideas: list[Idea], outcomes: Outcomes) -> Iterator[tuple[Idea, Cha
                 return
 
 
-def _fix(case: Inquest, idea: Idea, change: Change | None, passed: Passed | None) -> Fix | None:
+def _fix(case: Case, idea: Idea, change: Change | None, passed: Passed | None) -> Fix | None:
     if change is None:
         return Fix(idea.summary, idea.place) if idea.place else None
     changed = change.contents()
@@ -205,14 +206,14 @@ def _fix(case: Inquest, idea: Idea, change: Change | None, passed: Passed | None
     return replace(fix, passed=passed.coverage, later_error=passed.later_error)
 
 
-def _limit(case: Inquest, raised_by: Fix | None) -> LimitSource | None:
+def _limit(case: Case, raised_by: Fix | None) -> LimitSource | None:
     """Where several places could set it, only a trial tells which does."""
-    knobs = [knob for _, knob in case.knobs_of(case.limit_sources)]
-    for knob in [*knobs, *case.untraced_knobs] if raised_by else ():
+    knobs = [knob for _, knob in case.limit.knobs]
+    for knob in [*knobs, *case.limit.untraced_knobs] if raised_by else ():
         if raised_by and knob.place == raised_by.place:
             return LimitSource(knob.place, knob.text, is_proved=True, key=knob.key)
-    if len(case.limit_sources) != 1:
+    if len(case.limit.sources) != 1:
         return None
-    node = case.limit_sources[0].node
+    node = case.limit.sources[0].node
     place, text = (knobs[0].place, knobs[0].text) if knobs else (case.code.place(node), case.code.text(node))
     return LimitSource(place, text, is_proved=False, key=knobs[0].key if knobs else None)

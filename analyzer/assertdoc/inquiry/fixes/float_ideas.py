@@ -3,16 +3,17 @@
 import ast
 from collections.abc import Iterator
 
+from assertdoc.inquiry.fault_traits import MARKERS
 from assertdoc.inquiry.fixes.carried_state import restarted, written_into
+from assertdoc.inquiry.fixes.ideas import Idea, place_of, say
 from assertdoc.inquiry.fixes.limit_settings import Change
-from assertdoc.inquiry.fixes.project_code import callee, calls_in, subject_of
-from assertdoc.inquiry.fixes.survey_facts import Idea, Inquest, place_of, say
+from assertdoc.inquiry.fixes.project_code import called_name, calls_in, subject_of
+from assertdoc.inquiry.fixes.survey_facts import Case
 from assertdoc.protocol.facts import NonFinite
 from assertdoc.replay.remedy import Place
 
 _NEAR = 12  # Expressions.
 _FEW_RECORDS = 3
-_MISSING = (-9, -99, -200, -999, -9999, -99999, -32768)
 _LEAST_INPUT = {"log": 0, "log2": 0, "log10": 0, "log1p": -1, "sqrt": 0}
 _JOINS = {"merge", "join", "map", "reindex"}
 _FILLED = "{}.pipe(lambda table: table.fillna(table.median(numeric_only=True)))"
@@ -20,7 +21,7 @@ _WITH_LOGITS = {"BCELoss": "BCEWithLogitsLoss", "binary_cross_entropy": "binary_
 _ACTIVATIONS = {"tanh", "relu", "leaky_relu", "gelu", "silu", "softplus", "exp", "_log_softmax", "log_sigmoid_forward"}
 
 
-def not_finite(case: Inquest) -> Iterator[Idea]:
+def not_finite(case: Case) -> Iterator[Idea]:
     if "not-finite" not in case.traits or case.rule is None:
         return
     readings = (
@@ -39,27 +40,27 @@ def not_finite(case: Inquest) -> Iterator[Idea]:
         yield Idea((), case.rule.fix, place)
 
 
-def _birth(case: Inquest) -> NonFinite | None:
+def _birth(case: Case) -> NonFinite | None:
     """None if no torch op made it."""
     birth = next((birth for birth in case.fault.non_finite if not birth.constant), None)
     return birth if birth and birth.op else None
 
 
-def _making(case: Inquest) -> list[ast.AST]:
+def _making(case: Case) -> list[ast.AST]:
     """The parts of the line or the expression that made it."""
     birth = _birth(case)
     nodes = case.code.at(birth.site.user if birth.site else None) if birth else case.makers[:1]
     return [part for node in nodes for part in ast.walk(node)]
 
 
-def _diverged(case: Inquest) -> Iterator[Idea]:
+def _diverged(case: Case) -> Iterator[Idea]:
     if case.rule and not case.traits.isdisjoint({"climbing", "huge-inputs"}) and "nan-in-data" not in case.traits:
         rates = [k.value for call in case.flow.calls for k in call.keywords if k.arg == "lr"]
-        yield from (Idea((), case.rule.fix, knob.place) for knob in case.knobs_behind(rates)[:1])
+        yield from (Idea((), case.rule.fix, knob.place) for knob in case.knobs.behind(rates)[:1])
 
 
-def _masked_row(case: Inquest) -> Iterator[Idea]:
-    masks = [call.args[0] for call in calls_in(case.feeding) if callee(call).startswith("masked_fill") and call.args]
+def _masked_row(case: Case) -> Iterator[Idea]:
+    masks = [call.args[0] for call in case.calls_to(case.feeding, "masked_fill", "masked_fill_") if call.args]
     if "masked-row" not in case.traits or not (place := _mask_made_at(case, masks)):
         return
     for mask in written_into(case, case.flow.upstream(masks[:1])[:_NEAR])[:1] if case.fault.step else ():
@@ -79,7 +80,7 @@ def _masked_row(case: Inquest) -> Iterator[Idea]:
     )
 
 
-def _zero_divisor(case: Inquest) -> Iterator[Idea]:
+def _zero_divisor(case: Case) -> Iterator[Idea]:
     code = case.code
     divisions = [node for node in _making(case) if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)]
     for division in [node for node in divisions if case.seen(node.right).low == 0][:1]:
@@ -92,17 +93,17 @@ def _zero_divisor(case: Inquest) -> Iterator[Idea]:
         yield Idea(why, summary, code.place(division), changes, "nan-values", keeps_place=True)
 
 
-def _outside_the_domain(case: Inquest) -> Iterator[Idea]:
+def _outside_the_domain(case: Case) -> Iterator[Idea]:
     code = case.code
     for call in dict.fromkeys(calls_in(_making(case))):
-        given, least = subject_of(call), _LEAST_INPUT.get(callee(call))
+        given, least = subject_of(call), _LEAST_INPUT.get(case.callee(call))
         low, high = case.seen(given).low, case.seen(given).high or 0
         if low is None or least is None or low > least:
             continue
-        if low in _MISSING:
+        if low in MARKERS and low < -1:
             yield _coded_gaps(case, int(low), given)
         elif low < least:
-            why = say("{} goes down to {}, and {} has no value there.", code.text(given), low, callee(call))
+            why = say("{} goes down to {}, and {} has no value there.", code.text(given), low, case.callee(call))
             summary = say(
                 "If such values are right, use a function that takes them, such as `asinh`. If not, correct them."
             )
@@ -119,8 +120,8 @@ def _outside_the_domain(case: Inquest) -> Iterator[Idea]:
             yield Idea(why, summary, code.place(call), [Change((edit,))], keeps_place=True)
 
 
-def _coded_gaps(case: Inquest, gap: int, values: ast.expr) -> Idea:
-    reads = [node for node in case.flow.upstream([values]) if isinstance(node, ast.Call) and _is_a_read(node)]
+def _coded_gaps(case: Case, gap: int, values: ast.expr) -> Idea:
+    reads = [node for node in case.flow.upstream([values]) if isinstance(node, ast.Call) and _is_a_read(case, node)]
     reads = [read for read in reads if case.seen(read).low in (None, gap)][:1]
     changes = [Change(case.code.with_keywords(read, {"na_values": f"[{gap}]"})) for read in reads]
     why = say("The data holds {}, which is probably its code for a missing value.", gap)
@@ -128,33 +129,34 @@ def _coded_gaps(case: Inquest, gap: int, values: ast.expr) -> Idea:
     return Idea(why, summary, case.code.place([*reads, values][0]), changes, keeps_place=True)
 
 
-def _is_a_read(node: ast.expr) -> bool:
+def _is_a_read(case: Case, node: ast.expr) -> bool:
     """By pandas."""
-    return callee(node).startswith("read_") and isinstance(getattr(node, "func", None), ast.Attribute)
+    return case.callee(node).startswith("read_") and isinstance(getattr(node, "func", None), ast.Attribute)
 
 
-def _unstable_weights(case: Inquest) -> Iterator[Idea]:
+def _unstable_weights(case: Case) -> Iterator[Idea]:
     """Sampling needs the weights only in proportion, and a softmax gives those without overflowing."""
     birth = _birth(case)
     is_sampled = case.fault.violation.op == "multinomial" and birth is not None and birth.op == "exp"
-    for call in [call for call in calls_in(_making(case)) if callee(call) == "exp"][:1] if is_sampled else ():
+    for call in case.calls_to(_making(case), "exp")[:1] if is_sampled else ():
         change = Change((case.code.replace(call, case.code.rewrite(subject_of(call), "{}.softmax(-1)").text),))
         yield Idea((), say("Use a softmax, which cannot overflow."), case.code.place(call), [change], keeps_place=True)
 
 
-def _unmatched(case: Inquest) -> Iterator[Idea]:
+def _unmatched(case: Case) -> Iterator[Idea]:
     """A join or a lookup gives NaN for the keys that it does not find."""
-    for join in (call for call in case.makers[:1] if callee(call) in _JOINS and not _birth(case)):
-        reads = filter(_is_a_read, case.flow.upstream([getattr(getattr(join, "func", join), "value", join)]))
-        why = say("The {} at {} finds no match for some rows, and gives NaN.", callee(join), case.code.place(join))
+    for join in (call for call in case.makers[:1] if case.callee(call) in _JOINS and not _birth(case)):
+        table = getattr(getattr(join, "func", join), "value", join)
+        reads = (node for node in case.flow.upstream([table]) if _is_a_read(case, node))
+        why = say("The {} at {} finds no match for some rows, and gives NaN.", case.callee(join), case.code.place(join))
         summary = (
             "Read the keys alike on both sides: their type, case, spaces and leading zeros. Do not fill the gaps in."
         )
         yield Idea(why, say(summary), case.code.place(next(reads, join)), cause="nan-values")
 
 
-def _missing_values(case: Inquest) -> Iterator[Idea]:
-    reads = list(filter(_is_a_read, case.makers[:1]))
+def _missing_values(case: Case) -> Iterator[Idea]:
+    reads = [node for node in case.makers[:1] if _is_a_read(case, node)]
     if "nan-in-data" not in case.traits or not (case.record or reads):
         return
     if case.record and case.counts.bad <= _FEW_RECORDS:
@@ -167,7 +169,7 @@ def _missing_values(case: Inquest) -> Iterator[Idea]:
     yield Idea((), summary, case.made_at, changes, keeps_place=True)
 
 
-def _mask_made_at(case: Inquest, masks: list[ast.expr]) -> Place | None:
+def _mask_made_at(case: Case, masks: list[ast.expr]) -> Place | None:
     """A store into it, or else the nearest line that gives a variable such a mask."""
     stores = [case.code.parents[node] for node in case.flow.upstream(masks[:1])]
     assignments = [store for store in stores if isinstance(store, ast.Assign)]
@@ -177,18 +179,16 @@ def _mask_made_at(case: Inquest, masks: list[ast.expr]) -> Place | None:
     return case.code.place(places[0]) if places else None
 
 
-def not_a_probability(case: Inquest) -> Iterator[Idea]:
+def not_a_probability(case: Case) -> Iterator[Idea]:
     found, code, rule = case.fault.violation, case.code, case.rule
     if "probability" not in case.traits or rule is None:
         return
-    losses = [
-        node for node in case.flow.upstream(case.line) if isinstance(node, ast.Call) and callee(node) in _WITH_LOGITS
-    ]
+    losses = [*dict.fromkeys(case.calls_to(case.flow.upstream(case.line), *_WITH_LOGITS))]
     if found.argument == "target" and "from-layer" not in case.traits:
         values = sorted(case.counts.values)
         if values[:2] == [0, 1] and len(values) == 3 and values[2] > 2:
             why = say("The other targets are 0 and 1, so {} probably marks those that have no label.", values[2])
-            yield Idea(why, say("Leave those places out of the loss."), place_of(case.sums.own[0].line))
+            yield Idea(why, say("Leave those places out of the loss."), case.checked_at)
             return
         template = None
         if len(values) == 2 and case.counts.coverage.is_whole:
@@ -209,29 +209,30 @@ def not_a_probability(case: Inquest) -> Iterator[Idea]:
     elif any(tally.argument == "target" and tally.failed_at for tally in case.sums.failed):
         # A loss that takes logits does not check its targets.
         summary = say("Both arguments leave 0..1. Check their order and the targets, before you change the loss.")
-        yield Idea((), summary, place_of(case.sums.own[0].line))
+        yield Idea((), summary, case.checked_at)
     elif found.argument == "input" and found.op == "binary_cross_entropy":
         # The same loss may get real probabilities at another line.
         inputs = [tally for tally in case.sums.all if (tally.op, tally.argument) == (found.op, "input")]
         sound = [node for tally in inputs if not tally.failed_at for node in code.at(tally.line)]
-        is_mixed = any(callee(node).lower() in ("sigmoid", "softmax") for node in case.flow.upstream(sound))
-        names = [(loss.func, code.text(loss.func).replace(callee(loss), _WITH_LOGITS[callee(loss)])) for loss in losses]
-        change = Change(tuple(code.replace(node, name) for node, name in names), ends_the_check=True)
+        is_mixed = any(case.callee(node).lower() in ("sigmoid", "softmax") for node in case.flow.upstream(sound))
+        names = {loss.func: called_name(loss) for loss in losses if called_name(loss) in _WITH_LOGITS}
+        edits = (code.replace(node, code.text(node).replace(old, _WITH_LOGITS[old])) for node, old in names.items())
+        change = Change(tuple(edits), ends_the_check=True)
         given = [
             call.args[0] for call in calls_in(case.line) if len(call.args) == 2 and case.seen(call.args[0]).held_at
         ]
         squashed = [Change((code.rewrite(node, "{}.sigmoid()"),)) for node in given[-1:]]
         summary = say("Give the loss raw outputs as logits. Where you compare those with 0.5, compare them with 0.")
-        if losses and not is_mixed:
+        if names and not is_mixed:
             yield Idea((), summary, code.place(losses[0]), [change])
         yield Idea(
             (),
             say("Put the raw outputs through a sigmoid."),
-            place_of(case.sums.own[0].line),
+            case.checked_at,
             squashed,
             keeps_place=True,
         )
     elif found.op == "multinomial" and "total" not in case.traits:
-        given = [subject_of(call) for call in calls_in(case.line) if callee(call) == "multinomial"]
+        given = [subject_of(call) for call in case.calls_to(case.line, "multinomial")]
         changes = [Change((code.rewrite(node, "{}.softmax(-1)"),)) for node in given if "from-layer" in case.traits]
-        yield Idea((), rule.fix, place_of(case.sums.own[0].line), changes)
+        yield Idea((), rule.fix, case.checked_at, changes)

@@ -9,8 +9,9 @@ import itertools
 import os
 
 from assertdoc.inquiry.fixes.class_names import class_names, listed_in_the_code
-from assertdoc.inquiry.fixes.project_code import arguments_of, callee
-from assertdoc.inquiry.fixes.survey_facts import SMALL_EXCESS, Idea, Inquest, Support, place_of, say
+from assertdoc.inquiry.fixes.ideas import Idea, Support, place_of, say
+from assertdoc.inquiry.fixes.project_code import arguments_of
+from assertdoc.inquiry.fixes.survey_facts import SMALL_EXCESS, Case
 from assertdoc.replay.remedy import Place, Sentence
 
 _SPARSE_IDS = 20
@@ -18,22 +19,22 @@ _DRAWS_PER_CLASS = 4
 _NEIGHBOURS = 12  # Rare tokens lie further apart than common ones.
 
 
-def has_a_chosen_size(case: Inquest) -> bool:
+def has_a_chosen_size(case: Case) -> bool:
     """Other limits are the lengths of data: of a batch, a sequence or a graph."""
     limit = case.fault.limit
     if case.is_label and limit is not None and limit.kind == "tensor" and not case.sums.head:
-        return any(_sizes_weights(case, entry) for entry in case.limit_entries)
+        return any(_sizes_weights(case, entry) for entry in case.limit.entries)
     is_built = case.is_built_to_size and not case.origin.layer
-    return case.is_table or case.is_label or is_built or (case.are_sample_numbers and bool(case.limit_sources))
+    return case.is_table or case.is_label or is_built or (case.are_sample_numbers and bool(case.limit.sources))
 
 
-def _sizes_weights(case: Inquest, size: ast.expr) -> bool:
+def _sizes_weights(case: Case, size: ast.expr) -> bool:
     made = [case.seen(call).type for call in case.code.around(size, ast.Call)]
     is_a_layers = any(kind.startswith("torch.") and not kind.endswith(("Tensor", "DataLoader")) for kind in made)
-    return is_a_layers or case.is_given_as_a_size(size)
+    return is_a_layers or case.limit.is_given_as_a_size(size)
 
 
-def objection_to_growth(case: Inquest) -> Idea | None:
+def objection_to_growth(case: Case) -> Idea | None:
     return _not_ids(case) or _not_filling(case) or _meant_for_another(case) or _vouched_for(case)
 
 
@@ -41,7 +42,7 @@ def _instead(why: Sentence, summary: Sentence, place: Place | None, cause: str |
     return Idea(why, summary, place, cause=cause, support=Support.PLACE)
 
 
-def _not_ids(case: Inquest) -> Idea | None:
+def _not_ids(case: Case) -> Idea | None:
     """Ids are read or numbered. What is computed, picked by a model or sent by a client can outgrow any table."""
     last = case.bound - 1
     if case.replay.request and not (case.fault.data and case.fault.data.token):
@@ -57,10 +58,10 @@ def _not_ids(case: Inquest) -> Idea | None:
     return None if has_its_own_size and not case.is_made_with_the_limit else miscomputed(case)
 
 
-def miscomputed(case: Inquest) -> Idea | None:
+def miscomputed(case: Case) -> Idea | None:
     if not case.is_computed:
         return None
-    function = next(case.code.around(case.makers[0], ast.FunctionDef), None)
+    function = case.code.function_of(case.makers[0])
     # A function that spreads its one input over the limit, and lands far beyond it, was given another range.
     for call in case.flow.calls if case.high - case.low > 2 * case.bound and case.is_made_with_the_limit else ():
         given = [seen for seen in map(case.seen, arguments_of(call)) if seen.low is not None and seen.shape]
@@ -75,11 +76,11 @@ def miscomputed(case: Inquest) -> Idea | None:
         case.low,
         case.high,
     )
-    computed = case.code.source_line([*case.added_to_the_maker, *case.makers][0])
+    computed = case.code.source_line(case.made_by)
     return _instead(why, say("Check {}: the values must fit 0..{}.", computed, case.bound - 1), case.made_at)
 
 
-def _not_filling(case: Inquest) -> Idea | None:
+def _not_filling(case: Case) -> Idea | None:
     """The values beyond the limit must go on from those within it, and leave few entries unused."""
     counts, valid = case.counts, sorted(case.valid)
     if case.is_label and case.low >= case.bound and case.sums.passed:
@@ -101,7 +102,7 @@ def _not_filling(case: Inquest) -> Idea | None:
     return None
 
 
-def _meant_for_another(case: Inquest) -> Idea | None:
+def _meant_for_another(case: Case) -> Idea | None:
     """Another table or head has just the size that the values need, and its own values leave much of it unused."""
     others = [tally for tally in case.sums.all if tally.op == case.sums.own[0].op and tally.bound == case.high + 1]
     if not others or max(tally.high or 0 for tally in others) * 2 > case.high or case.counts.total < 4 * case.high:
@@ -110,25 +111,25 @@ def _meant_for_another(case: Inquest) -> Idea | None:
     return _instead(why, say("Check that each column goes to its own table or head, in one order."), case.made_at)
 
 
-def _vouched_for(case: Inquest) -> Idea | None:
+def _vouched_for(case: Case) -> Idea | None:
     """By the project's list of its classes, by the file that holds the values, or by one that holds the table."""
-    is_stated = case.is_label and case.knobs_of(case.limit_sources)
+    is_stated = case.is_label and case.limit.knobs
     if is_stated and (names := listed_in_the_code(case, case.bound)) and not class_names(case, case.needed):
         why = say("{} names {} classes, as the model has, and these values reach {}.", names, case.bound, case.high)
         return _instead(
             why, say("Check that this line reads the labels, and numbers them as that list does."), case.made_at
         )
     others = {use.file for use in case.read_by(case.making)}
-    for size in (source.node for source in case.limit_sources if callee(source.node) == "int"):
+    for size in (source.node for source in case.limit.sources if case.callee(source.node) == "int"):
         behind = case.flow.upstream([size])
-        is_counted = any(callee(node) in ("len", "max", "nunique") for node in behind)
+        is_counted = any(case.callee(node) in ("len", "max", "nunique") for node in behind)
         for use in (use for use in case.read_by(behind) if use.file in others and not is_counted):
             why = say("{} itself gives the size as {}, and its values reach {}.", use.file, case.bound, case.high)
             return _instead(
                 why, say("Check how that file numbers them: they must fit 0..{}.", case.bound - 1), case.made_at
             )
-    files = [use for use in case.read_by(case.flow.upstream(case.limit_line)) if use.file not in others]
-    if not case.is_table or case.limit_sources or case.untraced_knobs:
+    files = [use for use in case.read_by(case.flow.upstream(case.limit.line)) if use.file not in others]
+    if not case.is_table or case.limit.sources or case.limit.untraced_knobs:
         return None
     if not files and case.fault.limit and case.fault.limit.site and case.fault.limit.site.library:
         return None  # The library has a default.

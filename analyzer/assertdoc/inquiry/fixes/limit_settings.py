@@ -17,6 +17,8 @@ from assertdoc.inquiry.fixes.patches import Edit, applied
 from assertdoc.inquiry.fixes.project_code import Code
 from assertdoc.replay.remedy import Place
 
+MOST_KNOBS = 3  # That are tried for one number.
+
 _SETTINGS_FILES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".sh", ".slurm", ".sbatch")
 _LARGEST_FILE = 256 << 10
 _NUMBER = r"(?P<number>-?\d+(?:\.\d+)?(?:e-?\d+)?)(?![\w.])"
@@ -78,7 +80,12 @@ class Source(NamedTuple):
         return math.ceil((wanted - self.offset) / self.scale)
 
 
-def trace_number(flow: Flow, source: Source, visited: set[ast.expr]) -> Iterator[Source]:
+def sources_of(flow: Flow, nodes: Iterable[ast.expr], value: float) -> list[Source]:
+    found = [source for node in nodes for source in _trace(flow, Source((node,), value), set())]
+    return list({source.node: source for source in reversed(found)}.values())[::-1]
+
+
+def _trace(flow: Flow, source: Source, visited: set[ast.expr]) -> Iterator[Source]:
     """Follows a number back through variables, arguments, sums and products."""
     node, value = source.node, source.value
     steps = []
@@ -99,7 +106,7 @@ def trace_number(flow: Flow, source: Source, visited: set[ast.expr]) -> Iterator
     if not steps or len(source.trail) > _LONGEST_TRAIL:
         yield source
     for step in steps[:4] if len(source.trail) <= _LONGEST_TRAIL else ():
-        yield from () if step.node in visited else trace_number(flow, step, visited)
+        yield from () if step.node in visited else _trace(flow, step, visited)
 
 
 def _carries(flow: Flow, holder: ast.expr, node: ast.expr) -> bool:
@@ -146,6 +153,19 @@ class Knobs:
             is_size = key_of(source.node) in ("size", "shape")
             found = [] if is_size else [knob for knob in self.settings if knob.value == source.value]
         return found
+
+    def of_all(self, sources: Iterable[Source]) -> list[tuple[Source, Knob]]:
+        found = {(knob.place, knob.edit): (source, knob) for source in sources for knob in self.of(source)}
+        return list(found.values())
+
+    def behind(self, nodes: Iterable[ast.expr]) -> list[Knob]:
+        numbers = [(node, number) for node in nodes for number in self._flow.numbers(node)[:1]]
+        sources = [source for node, number in numbers for source in sources_of(self._flow, [node], number)]
+        return [knob for _, knob in self.of_all(sources)]
+
+    def set_to(self, sources: Iterable[Source], wanted: int) -> list[Change]:
+        """The ways to make the number that was traced come out as `wanted`."""
+        return [knob.set_to(source.to_reach(wanted)) for source, knob in self.of_all(sources)[:MOST_KNOBS]]
 
     def _literal(self, code: Code, node: ast.Constant, value: float) -> Iterator[Knob]:
         parent = code.parents[node]

@@ -147,6 +147,9 @@ class Code:
         found += [part for node in found if _is_stored(node) for part in ast.iter_child_nodes(node)]  # `x[i] = ...`
         return [part for part in found if isinstance(part, ast.expr) and not _is_stored(part)]
 
+    def function_of(self, node: ast.AST) -> ast.FunctionDef | None:
+        return next(self.around(node, ast.FunctionDef), None)
+
     def around(self, node: ast.AST, kind: type[Node]) -> Iterator[Node]:
         """Innermost first."""
         while node in self.parents:
@@ -159,7 +162,7 @@ def covers(node: ast.expr | ast.stmt, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or 0)
 
 
-def callee(node: ast.AST) -> str:
+def called_name(node: ast.AST) -> str:
     """The last name of the function that a call calls, and empty for any other node."""
     function = node.func if isinstance(node, ast.Call) else None
     return function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")

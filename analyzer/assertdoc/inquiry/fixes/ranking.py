@@ -10,10 +10,11 @@ from dataclasses import replace
 from assertdoc.inquiry.fixes import float_ideas, length_ideas, limit_ideas, stray_ideas, value_ideas
 from assertdoc.inquiry.fixes.arithmetic_edits import arithmetic_edits
 from assertdoc.inquiry.fixes.carried_state import carried_state
+from assertdoc.inquiry.fixes.ideas import Idea, Support, place_of
 from assertdoc.inquiry.fixes.last_resort import where_to_look
 from assertdoc.inquiry.fixes.seen_mistakes import another_tokenizer, seen_mistakes
 from assertdoc.inquiry.fixes.small_edits import small_edits
-from assertdoc.inquiry.fixes.survey_facts import Idea, Inquest, Support, place_of
+from assertdoc.inquiry.fixes.survey_facts import Case
 
 _SPOILT = {
     "rounded",
@@ -37,7 +38,7 @@ _SILENCERS = (
 _MOST_GUESSES = 6  # Of each kind of support.
 
 
-def ranked_ideas(case: Inquest) -> list[Idea]:
+def ranked_ideas(case: Case) -> list[Idea]:
     if "index" in case.traits and "lowest-integer" not in case.traits:
         ideas = [*seen_mistakes(case), *length_ideas.outgrown(case), *small_edits(case), *arithmetic_edits(case)]
         doubts = [*_spoilt_by_an_op(case), *carried_state(case), *another_tokenizer(case)]
@@ -52,7 +53,7 @@ def ranked_ideas(case: Inquest) -> list[Idea]:
     return [replace(idea, cause=idea.cause or cause) for idea in (*ranked, where_to_look(case))]
 
 
-def _spoilt_by_an_op(case: Inquest) -> Iterator[Idea]:
+def _spoilt_by_an_op(case: Case) -> Iterator[Idea]:
     """The trail of torch ops shows which one made the value bad, and the rules say how."""
     if case.rule and not case.traits.isdisjoint(_SPOILT):
         site = case.origin.changes[-1].site if case.origin.changes else case.origin.site

@@ -11,9 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from assertdoc.inquiry.fixes.data_flow import destination, key_of, option_names
+from assertdoc.inquiry.fixes.ideas import Idea, Support, place_of, say
 from assertdoc.inquiry.fixes.limit_settings import Change
-from assertdoc.inquiry.fixes.project_code import arguments_of, callee, calls_in, subject_of
-from assertdoc.inquiry.fixes.survey_facts import Idea, Inquest, Support, place_of, say
+from assertdoc.inquiry.fixes.project_code import arguments_of, called_name, calls_in, subject_of
+from assertdoc.inquiry.fixes.survey_facts import Case
 from assertdoc.replay.remedy import Place
 
 _MOST_STALE = 8
@@ -23,14 +24,14 @@ _READS = re.compile(rb"read|load|for .* in open")
 _JUNK = re.compile(r"(?i)^(\.\w|__(macosx|pycache__)$|@eadir$|\$recycle|lost\+found$)|\.(db|ini|txt|csv|json|zip|md)$")
 
 
-def seen_mistakes(case: Inquest) -> Iterator[Idea]:
+def seen_mistakes(case: Case) -> Iterator[Idea]:
     for look in (_added_token, _idle_head, _relabelled_head, _junk_class):
         yield from (replace(idea, support=Support.SEEN) for idea in look(case))
     yield from _skipped_output_layer(case)
     yield from _stale_file(case)
 
 
-def _added_token(case: Inquest) -> Iterator[Idea]:
+def _added_token(case: Case) -> Iterator[Idea]:
     token, code = case.fault.data and case.fault.data.token, case.code
     if not token or not token.added or case.rule is None:
         return
@@ -39,9 +40,9 @@ def _added_token(case: Inquest) -> Iterator[Idea]:
         return
     names = [node for node in case.flow.seen if isinstance(node, ast.Name)]
     tokenizers = [node for node in names if re.match(r"transformers\..*Tokenizer", case.seen(node).type)]
-    sized = [s.node for s in case.limit_sources if isinstance(s.node, ast.Attribute) and s.node.value in tokenizers]
+    sized = [s.node for s in case.limit.sources if isinstance(s.node, ast.Attribute) and s.node.value in tokenizers]
     changes = [Change((code.replace(node, f"len({code.text(node.value)})"),)) for node in sized]
-    built = case.limit_line
+    built = case.limit.line
     added = code.at(token.added_at.user) if token.added_at else []
     statements = [code.parents[line[0]] for line in (built, added) if line]
     match statements:
@@ -54,11 +55,11 @@ def _added_token(case: Inquest) -> Iterator[Idea]:
     yield Idea((), summary, place_of(token.added_at) or (code.place(built[0]) if built else None), changes)
 
 
-def another_tokenizer(case: Inquest) -> Iterator[Idea]:
+def another_tokenizer(case: Case) -> Iterator[Idea]:
     """A pretrained model gets ordinary tokens that it has no rows for. With more rows, all ids would still be wrong."""
     token, code = case.fault.data and case.fault.data.token, case.code
-    loads = [call for call in case.flow.calls if callee(call) == "from_pretrained" and call.args]
-    models = [call for call in loads if call in calls_in(case.limit_line)]
+    loads = [call for call in case.flow.calls if case.callee(call) == "from_pretrained" and call.args]
+    models = [call for call in loads if call in calls_in(case.limit.line)]
     tokenizers = [call for call in loads if "Tokenizer" in case.seen(call).type]
     if not token or token.added or token.text is None or not models or not tokenizers or case.rule is None:
         return
@@ -74,7 +75,7 @@ def another_tokenizer(case: Inquest) -> Iterator[Idea]:
     yield Idea((), case.rule.fix, code.place(tokenizers[0]), support=Support.PLACE)
 
 
-def _idle_head(case: Inquest) -> Iterator[Idea]:
+def _idle_head(case: Case) -> Iterator[Idea]:
     code, limit = case.code, case.fault.limit
     for layer in [layer for layer in case.sums.idle if layer.rivals] if limit and limit.site else ():
         line, rival = code.at(layer.line), layer.rivals[-1]
@@ -84,7 +85,7 @@ def _idle_head(case: Inquest) -> Iterator[Idea]:
         is_own = getattr(target.value, "id", "") == "self"
         if is_own and layer.outputs > case.needed:
             continue
-        uses = [call.func for call in calls_in(case.feeding) if callee(call) == rival and case.flow.has_run(call)]
+        uses = [call.func for call in calls_in(case.feeding) if called_name(call) == rival and case.flow.has_run(call)]
         renamings = [(use, layer.name) for use in dict.fromkeys(uses)] if is_own else [(target, rival)]
         why = "The layer {} of {} outputs is built and never called. The model runs {}, which has {}."
         yield Idea(
@@ -104,7 +105,7 @@ def _idle_head(case: Inquest) -> Iterator[Idea]:
         return
 
 
-def _skipped_output_layer(case: Inquest) -> Iterator[Idea]:
+def _skipped_output_layer(case: Case) -> Iterator[Idea]:
     """The model chooses among its hidden features, since the layer that makes scores of them is never called."""
     code = case.code
     for layer in case.sums.idle if "from-places" in case.traits else ():
@@ -117,7 +118,7 @@ def _skipped_output_layer(case: Inquest) -> Iterator[Idea]:
             yield Idea(why, say("Call it last."), None, [change], "size-mismatch", Support.PREDICTED)
 
 
-def _relabelled_head(case: Inquest) -> Iterator[Idea]:
+def _relabelled_head(case: Case) -> Iterator[Idea]:
     """Setting a layer's `out_features` changes what it prints, and not its weights."""
     code = case.code
     for node in case.flow.nodes if "layer-width" in case.traits else ():
@@ -134,7 +135,7 @@ def _relabelled_head(case: Inquest) -> Iterator[Idea]:
                 yield Idea(why, say("Put a new layer in its place."), code.place(node), changes, keeps_place=True)
 
 
-def _junk_class(case: Inquest) -> Iterator[Idea]:
+def _junk_class(case: Case) -> Iterator[Idea]:
     for node in sorted(case.feeding, key=lambda node: case.seen(node).time) if case.is_label else ():
         seen = case.seen(node)
         junk = [name for name in seen.names if _JUNK.search(name)]
@@ -160,21 +161,21 @@ def _junk_class(case: Inquest) -> Iterator[Idea]:
             return
 
 
-def _stale_file(case: Inquest) -> Iterator[Idea]:
+def _stale_file(case: Case) -> Iterator[Idea]:
     """The value or the limit was read from a file that the project itself makes."""
-    limits = [source.node for source in case.limit_sources if not isinstance(source.node, ast.Constant)]
+    limits = [source.node for source in case.limit.sources if not isinstance(source.node, ast.Constant)]
     holders = [use.file for use in case.read_by(case.flow.upstream(case.makers))]
     if case.record and case.record.proof == "trial":  # The value is written there, and in none of the others.
         holders = [file for file in holders if os.path.realpath(file) == os.path.realpath(case.record.file)]
     files = [*holders, *(use.file for use in case.read_by(case.flow.upstream(limits)))]
     code, calls = case.code, [node for node in case.flow.nodes if isinstance(node, ast.Call)]
-    looks = any(callee(call) in ("exists", "isfile", "is_file") and case.flow.has_run(call) for call in calls)
+    looks = any(case.callee(call) in ("exists", "isfile", "is_file") and case.flow.has_run(call) for call in calls)
     scripts = [f for f in code.files.values() if f.path not in case.flow.loaded and _READS.search(f.text)]
     saved = functools.cache(lambda: _saved_paths(case))
     for use in [use for use in case.files if use.file in files][:_MOST_STALE]:
         file, line = os.path.realpath(use.file), code.at(use.line)
         why = say("{} was made by an earlier run, and may no longer fit the rest of the data.", file)
-        given = [_receiver(call) if callee(call) == "open" else subject_of(call) for call in calls_in(line)]
+        given = [_receiver(call) if case.callee(call) == "open" else subject_of(call) for call in calls_in(line)]
         if (looks or any(code.around(line[0], ast.Try))) and saved() & _origins(case, given):
             summary = say("Set {} aside, and the job makes it again.", file)
             yield Idea(why, summary, Place(file), [Change(stale=(file,))], support=Support.PREDICTED)
@@ -190,17 +191,17 @@ def _stale_file(case: Inquest) -> Iterator[Idea]:
                 yield Idea(why, summary, Place(file), support=Support.PLACE)
 
 
-def _saved_paths(case: Inquest) -> set[str]:
+def _saved_paths(case: Case) -> set[str]:
     """Those to which code that has not run would write. Any other missing file may be downloaded."""
     writes_inside = functools.cache(lambda function: any(map(_is_writing, calls_in([function]))))
     targets = []
     for call in (node for node in case.flow.nodes if isinstance(node, ast.Call) and not case.flow.has_run(node)):
         if _is_writing(call) or any(map(writes_inside, case.flow.functions_called_by(call))):
-            targets += arguments_of(call)[1:] if callee(call) == "dump" else [_receiver(call), *arguments_of(call)]
+            targets += arguments_of(call)[1:] if case.callee(call) == "dump" else [_receiver(call), *arguments_of(call)]
     return _origins(case, targets)
 
 
-def _origins(case: Inquest, paths: list[ast.expr]) -> set[str]:
+def _origins(case: Case, paths: list[ast.expr]) -> set[str]:
     """The settings and the written-out names that they stand for, behind any variables."""
     behind = case.flow.upstream(paths, lambda node: bool(key_of(node)), exact=True)
     return {text for node in behind if "'" in (text := ast.unparse(node)) or isinstance(node, ast.Attribute)}
@@ -217,7 +218,7 @@ def _writes(script: ast.AST, name: str) -> bool:
     holders = {destination(call) for call in calls_in([script]) if option_names(call) and name in ast.unparse(call)}
     for node in ast.walk(script):
         if isinstance(node, ast.Assign) and name in ast.unparse(node.value):
-            is_read = isinstance(node.value, ast.Call) and _READS.search(callee(node.value).encode())
+            is_read = isinstance(node.value, ast.Call) and _READS.search(called_name(node.value).encode())
             holders.update(() if is_read else map(key_of, node.targets))
     parts = [part for call in calls_in([script]) if _is_writing(call) for part in ast.walk(call)]
     return any(key_of(p) in holders - {None} or (isinstance(p, ast.Constant) and name in str(p.value)) for p in parts)
@@ -230,4 +231,4 @@ def _receiver(call: ast.Call) -> ast.expr:
 
 def _is_writing(call: ast.Call) -> bool:
     has_mode = any(_WRITING_MODE.fullmatch(ast.unparse(given)) for given in arguments_of(call))
-    return has_mode or bool(_SAVES.fullmatch(callee(call)))
+    return has_mode or bool(_SAVES.fullmatch(called_name(call)))

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from assertdoc.common.paths import is_inside
 from assertdoc.inquiry.fixes.class_names import class_names
+from assertdoc.inquiry.fixes.ideas import Idea, say
 from assertdoc.inquiry.fixes.limit_ideas import grown
 from assertdoc.inquiry.fixes.limit_settings import Change
 from assertdoc.inquiry.fixes.patches import is_binary
-from assertdoc.inquiry.fixes.survey_facts import Idea, Inquest, say
+from assertdoc.inquiry.fixes.survey_facts import Case
 from assertdoc.protocol.clues import FileRead
 from assertdoc.protocol.facts import DataPlace
 from assertdoc.replay.remedy import Place
@@ -27,7 +28,7 @@ _ARRAYS = (".npy", ".npz", ".pt", ".pkl", ".h5", ".bin")
 _LARGEST_TEXT, _LARGEST_BINARY = 16 << 20, 1 << 20  # The patch of a binary file holds all of it.
 
 
-def strays(case: Inquest) -> Iterator[Idea]:
+def strays(case: Case) -> Iterator[Idea]:
     counts, bound, bad = case.counts, case.bound, sorted(case.bad)
     is_next = bad == list(range(bound, bound + len(bad)))
     masks, bad_masks = (sum(getattr(t, name) for t in case.sums.pooled) for name in ("masks", "bad_masks"))
@@ -61,7 +62,7 @@ def strays(case: Inquest) -> Iterator[Idea]:
         yield replace(grown(case), why=why)
         return
     larger = grown(case)
-    if case.is_table and record and not case.knobs_of(case.limit_sources) and "new-data" in case.traits:
+    if case.is_table and record and not case.limit.knobs and "new-data" in case.traits:
         # The size was counted on other data, and to drop a row of this data would lose its prediction.
         other = replace(record, summary=(*record.summary, *say(" Do this only if {} is a mistake.", bad[-1])))
         yield replace(larger, otherwise=replace(other, changes=()), cause="unseen-category")
@@ -70,7 +71,7 @@ def strays(case: Inquest) -> Iterator[Idea]:
     yield replace(record or _unplaced(case), otherwise=larger)
 
 
-def bad_records(case: Inquest, misspelt: int = 0) -> Idea | None:
+def bad_records(case: Case, misspelt: int = 0) -> Idea | None:
     """`misspelt` is the number of samples that hold a rare word, where those are at fault."""
     if case.record is None or not case.record.file:
         return None
@@ -81,7 +82,7 @@ def bad_records(case: Inquest, misspelt: int = 0) -> Idea | None:
     return replace(_unplaced(case), summary=summary, place=place, changes=changes, keeps_place=True)
 
 
-def _dropped(case: Inquest, proved: DataPlace, misspelt: int) -> tuple[list[DataPlace], list[Change]]:
+def _dropped(case: Case, proved: DataPlace, misspelt: int) -> tuple[list[DataPlace], list[Change]]:
     """The records of the file that hold a bad value in the proved one's column, and the file without them."""
     from assertdoc.records.data_files import DataFiles  # These bring numpy.
     from assertdoc.records.model import Unreadable
@@ -126,7 +127,7 @@ def _is_same(one: DataPlace, other: DataPlace) -> bool:
     return (one.line, one.index, one.key) == (other.line, other.index, other.key)
 
 
-def _unplaced(case: Inquest) -> Idea:
+def _unplaced(case: Case) -> Idea:
     files = case.read_by(case.flow.upstream(case.makers[:1]))
     why = say("A few values are far rarer than the others, as mistakes in the data are.")
     if case.counts.bad == 1:

@@ -1,24 +1,23 @@
-"""All that the survey has shown about a fault: the counts, where the limit is set, and where the value is made."""
+"""What the survey has shown about a fault's values: their counts, and the expressions that make them."""
 
 import ast
 import math
-import os
 import re
 import statistics
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 
-from assertdoc.inquiry.fault_cause import find_cause, show
+from assertdoc.inquiry.fault_cause import find_cause
 from assertdoc.inquiry.fault_traits import gather
 from assertdoc.inquiry.fixes.data_flow import Flow
-from assertdoc.inquiry.fixes.limit_settings import Change, Knob, Knobs, Source, trace_number
-from assertdoc.inquiry.fixes.project_code import Code, arguments_of, callee, calls_in, covers
+from assertdoc.inquiry.fixes.ideas import place_of
+from assertdoc.inquiry.fixes.limit_settings import Change, Knobs
+from assertdoc.inquiry.fixes.limit_trail import MOST_SIZES, LimitTrail
+from assertdoc.inquiry.fixes.project_code import Code, calls_in, covers
 from assertdoc.inquiry.fixes.tally_sums import Sums, has_ended
-from assertdoc.protocol.facts import FaultFacts, Frame, Origin, Site
+from assertdoc.protocol.facts import FaultFacts, Origin
 from assertdoc.protocol.survey import FileUse, Sighting
-from assertdoc.replay.remedy import Name, Place, Sentence
+from assertdoc.replay.remedy import Place
 from assertdoc.replay.result import Replay, user_frame
 from assertdoc.replay.trial import TrialResult
 
@@ -27,64 +26,18 @@ SMALL_EXCESS = 4  # As for padding and a few special tokens.
 _DRAWS = {"randint", "random_integers", "randrange", "integers", "randperm", "permutation", "choice", "arange", "range"}
 _FACTORIES = {"zeros", "ones", "full", "empty", "eye", "randn", "rand", "linspace", "cumprod"}
 _ROUNDINGS = {"floor", "ceil", "round", "rint", "int", "long", "astype", "to"}
-_SIZE_KEYWORDS = re.compile("out|class|label|vocab|embeddings|positions")
 _LOSSES = ("cross_entropy", "nll_loss")
-_MOST_KNOBS = 3
 _NEAREST = 4
-_MOST_SIZES = 11  # One line may size several tables. An expression that has had more values is data.
+_FEW = 8  # Different values, which may be so by chance.
 _RARITY = 8  # A value is rare if the usual one is this many times as common.
 _LOOSEST_FIT = 1.25
 
 
-class Support(Enum):
-    """The evidence for an idea, the strongest first."""
-
-    SEEN = auto()  # The survey saw the mistake itself.
-    PREDICTED = auto()  # The numbers point to a small edit, and its trial must bear that out.
-    COUNTED = auto()  # The change would pass whatever the bug is, but the counts single it out.
-    POSSIBLE = auto()  # A small edit along the flow, for which only its trial can speak.
-    PLACE = auto()  # No change is known, only where to look.
-
-
-@dataclass(frozen=True)
-class Idea:
-    """One reading of the evidence, and the fix that follows from it."""
-
-    why: Sentence  # Empty where the rules say it well.
-    summary: Sentence
-    place: Place | None  # Without a change, where the user must make one.
-    changes: Sequence[Change] = ()  # The likeliest first.
-    cause: str | None = None
-    support: Support = Support.COUNTED
-    keeps_place: bool = False  # The counts show the place, so a failed trial speaks only against the edit.
-    otherwise: "Idea | None" = None  # A second reading that the evidence fits.
-
-    @property
-    def is_a_guess(self) -> bool:
-        """It is listed only if its trial passes."""
-        return self.support in (Support.PREDICTED, Support.POSSIBLE) and bool(self.changes)
-
-
-def say(template: str, *parts: object) -> Sentence:
-    """Fills each `{}` with a number, a place, or a word from the job."""
-    first, *rest = template.split("{}")
-    words: list[str | Name | Site] = [first]
-    for part, after in zip(parts, rest, strict=True):
-        if isinstance(part, Place):
-            part = part.flag or (f"{part.file}:{part.line}" if part.line else part.file)
-        words += [Name(part) if isinstance(part, str) else show(part), after]  # type: ignore[arg-type]
-    return tuple(word for word in words if word)
-
-
-def place_of(where: Site | Frame | None) -> Place | None:
-    frame = where.user if isinstance(where, Site) else where
-    return Place(os.path.realpath(frame.file), frame.line) if frame else None
-
-
-class Inquest:
+class Case:
     def __init__(self, replay: Replay, fault: FaultFacts, code: Code, survey: TrialResult) -> None:
         self.replay, self.fault, self.code = replay, fault, code
         self.flow = flow = Flow(code, survey.answers(Sighting))
+        self.callee, self.calls_to = flow.callee, flow.calls_to
         self.sums = sums = Sums(survey.evidence, fault)
         self.counts = counts = sums.counts(sums.coverage(has_ended(survey), survey.seconds))
         self.later_problem = survey.problem  # With the bad values repaired, so it is none of their doing.
@@ -102,14 +55,15 @@ class Inquest:
         self.callers = [self.code.at(frame) for frame in lines.values()]
         self.is_label, self.is_table = "classes" in self.traits, "table" in self.traits
         made = fault.limit and fault.limit.site
-        self.limit_line = self.code.at(made.user) if made else self.line
+        limit_line = self.code.at(made.user) if made else self.line
         # A plain tensor with an entry for each of the model's outputs, such as a one-hot mask, is indexed by labels.
         self.is_built_to_size = fault.limit is not None and fault.limit.name in _FACTORIES
         may_be_rows = not self.is_built_to_size and fault.limit is not None and self.bound in fault.limit.shape[:-1][:1]
         is_data = self.origin.source in ("data", "loader")
         if sums.head and is_data and not (self.is_table or self.is_label or may_be_rows):
             self.is_label = True
-            self.limit_line = self.code.at(sums.head.line) if made and made.library else self.limit_line
+            limit_line = self.code.at(sums.head.line) if made and made.library else limit_line
+        self.limit = LimitTrail(flow, self.knobs, fault, limit_line, (self.low, self.high))
         # So is one whose indices go on to fail in a classification loss.
         self.is_label |= not self.is_table and any(t.op in _LOSSES and t.bound == self.bound for t in sums.failed)
         wraps = fault.violation.rule.startswith("-")
@@ -130,7 +84,7 @@ class Inquest:
     def are_sample_numbers(self) -> bool:
         """Whether each sample brings its own index."""
         sample, counts = self.fault.sample, self.counts
-        return bool(sample and sample.index == self.fault.violation.value and counts.kinds == counts.total > _RARITY)
+        return bool(sample and sample.index == self.fault.violation.value and counts.kinds == counts.total > _FEW)
 
     @cached_property
     def numbered_up_to(self) -> int | None:
@@ -170,12 +124,16 @@ class Inquest:
     def seen(self, node: ast.AST) -> Sighting:
         return self.flow.seen.get(node) or Sighting(-1, 0, "")
 
+    def is_fixed(self, node: ast.AST) -> bool:
+        """Whether all of its numbers, if it has any, are the same."""
+        return self.seen(node).low == self.seen(node).high
+
     def _may_carry(self, node: ast.expr) -> bool:
         """The bad value can only have come through what has held it, or through an object that hides its numbers."""
         seen = self.seen(node)
-        is_fixed = len(seen.numbers) == 1 and "not-finite" not in self.traits  # As the limit is.
-        is_fixed |= seen.type == "builtins.dict" and (seen.length or 0) < self.counts.kinds / 2  # As settings are.
-        return not is_fixed if seen.held_at else seen.low is None
+        is_setting = len(seen.numbers) == 1 and "not-finite" not in self.traits  # As the limit is.
+        is_setting |= seen.type == "builtins.dict" and (seen.length or 0) < self.counts.kinds / 2
+        return not is_setting if seen.held_at else seen.low is None
 
     def behind(self, nodes: Iterable[ast.expr]) -> list[ast.expr]:
         return self.flow.upstream(nodes, self._may_carry)
@@ -197,11 +155,11 @@ class Inquest:
         def distance(seen: Sighting) -> float:
             return abs((seen.low or 0) - self.low if is_low else (seen.high or 0) - self.high)
 
-        sizes = {node for source in self.limit_sources for node in source.trail}  # The bad value often equals them.
-        spans = {self._span(node) for node in sizes if len(self.flow.numbers(node)) > 1} - {(self.low, self.high)}
-        sizes |= {node for node in self.feeding if self._span(node) in spans}  # A list of several tables' sizes.
+        sizes = {node for source in self.limit.sources for node in source.trail}  # The bad value often equals them.
+        spans = {self.flow.span(node) for node in sizes if len(self.flow.numbers(node)) > 1} - {(self.low, self.high)}
+        sizes |= {node for node in self.feeding if self.flow.span(node) in spans}  # A list of several tables' sizes.
         if self.record:  # Then it is no constant of the code either.
-            sizes |= {n for n in self.flow.seen if isinstance(n, ast.expr) and self.seen(n).low == self.seen(n).high}
+            sizes |= {n for n in self.flow.seen if isinstance(n, ast.expr) and self.is_fixed(n)}
         for most in (self._most_kinds, math.inf):
             for slack in (0, (self.high - self.low) / 5):
                 if found := self.first_to_hold(lambda s: distance(s) <= slack and s.kinds <= most, sizes):  # noqa: B023
@@ -211,22 +169,19 @@ class Inquest:
     @property
     def _most_kinds(self) -> float:
         """An image holds every value, and its mask a few. Fractions are counted only while they are few."""
-        return 2 * self.counts.kinds + 2 if self.bound or self.counts.kinds < _RARITY else math.inf
+        return 2 * self.counts.kinds + 2 if self.bound or self.counts.kinds < _FEW else math.inf
 
     def _before_rounding(self, maker: ast.expr) -> ast.expr:
         """Rounding adds less than 1, so values that are further out were so before it."""
-        if callee(maker) not in _ROUNDINGS or self.high <= self.bound:
+        if self.callee(maker) not in _ROUNDINGS or self.high <= self.bound:
             return maker
         near = self.flow.upstream([maker], lambda node: not isinstance(node, ast.BinOp))
         computed = [node for node in near if isinstance(node, ast.BinOp) and self.seen(node).high is not None]
         return next((node for node in computed if abs((self.seen(node).high or 0) - self.high) < 1), maker)
 
     def _has_all_the_values(self, node: ast.expr) -> bool:
-        lacks_some = 0 < len(self.flow.numbers(node)) < min(self.counts.kinds, _MOST_SIZES)
-        return self._span(node) == (self.low, self.high) and not lacks_some
-
-    def _span(self, node: ast.expr) -> tuple[float | None, float | None]:
-        return self.seen(node).low, self.seen(node).high
+        lacks_some = 0 < len(self.flow.numbers(node)) < min(self.counts.kinds, MOST_SIZES)
+        return self.flow.span(node) == (self.low, self.high) and not lacks_some
 
     @cached_property
     def making(self) -> list[ast.expr]:
@@ -236,11 +191,10 @@ class Inquest:
     @cached_property
     def is_computed(self) -> bool:
         """Whether the job's own arithmetic makes the values. To add a fixed number only moves them."""
-        if any(len(self.flow.numbers(part)) > 1 for part in self.added_to_the_maker):
+        if any(len(self.flow.numbers(part)) > 1 for part in self._added_to_the_maker):
             return True
         for node in (part for maker in self.makers[:1] for part in ast.walk(maker) if isinstance(part, ast.BinOp)):
-            spans = [(self.seen(side).low, self.seen(side).high) for side in (node.left, node.right)]
-            varying = sum(low != high for low, high in spans)
+            varying = sum(not self.is_fixed(side) for side in (node.left, node.right))
             is_inside_a_lookup = any(self.seen(outer).held_at for outer in self.code.around(node, ast.Subscript))
             is_scaled = isinstance(node.op, ast.Mult | ast.Div | ast.FloorDiv) and self.seen(node).length is None
             if not is_inside_a_lookup and (varying == 2 or (varying and is_scaled)):
@@ -250,18 +204,31 @@ class Inquest:
     @property
     def is_made_with_the_limit(self) -> bool:
         """The same size may be written out in both places."""
-        sizes = {self.code.text(source.node) for source in self.limit_sources if isinstance(source.node, ast.Call)}
+        sizes = {self.code.text(source.node) for source in self.limit.sources if isinstance(source.node, ast.Call)}
         is_repeated = any(self.code.text(call) in sizes for call in self.making if isinstance(call, ast.Call))
-        return is_repeated or any(source.node in self.making for source in self.limit_sources)
+        return is_repeated or any(source.node in self.making for source in self.limit.sources)
+
+    @property
+    def is_filled_in(self) -> bool:
+        """Whether the bad value starts as a constant, such as a lookup's default."""
+        return any(map(self.is_fixed, self.makers[:1]))
+
+    @property
+    def checked_at(self) -> Place | None:
+        return place_of(self.sums.own[0].line)
+
+    @property
+    def limit_made_at(self) -> Place | None:
+        return place_of(self.fault.limit.site if self.fault.limit else None)
 
     def ends_of_draws(self) -> Iterator[tuple[ast.Call, ast.expr]]:
         """Each call that draws or counts the values, with the argument that ends its range."""
         site = self.origin.site if self.origin.source in ("random", "range") else None
         for draw in dict.fromkeys(calls_in([*self.makers[:1], *self.code.at(site.user if site else None)])):
             given = [*draw.args[:2], *(keyword.value for keyword in draw.keywords if keyword.arg in ("high", "b"))]
-            given = given[:1] if callee(draw) in ("choice", "randperm", "permutation") else given
+            given = given[:1] if self.callee(draw) in ("choice", "randperm", "permutation") else given
             ends = [end for end in given if max(self.flow.numbers(end), default=-1) >= self.high]
-            yield from ((draw, end) for end in ends[-1:] if callee(draw) in _DRAWS)
+            yield from ((draw, end) for end in ends[-1:] if self.callee(draw) in _DRAWS)
 
     @property
     def made_at(self) -> Place | None:
@@ -269,11 +236,15 @@ class Inquest:
         if not self.makers or (self.origin.source == "constant" and not self.origin.changes and site):
             is_only_the_call = site and site.library and place_of(site) == place_of(user_frame(self.fault.stack))
             return None if is_only_the_call else place_of(site)
-        return self.code.place([*self.added_to_the_maker, *self.makers][0])
+        return self.code.place(self.made_by)
 
     @property
-    def added_to_the_maker(self) -> list[ast.expr]:
-        """A running total is made where it is added to."""
+    def made_by(self) -> ast.expr:
+        """Only if there are makers. A running total is made where it is added to."""
+        return [*self._added_to_the_maker, *self.makers][0]
+
+    @property
+    def _added_to_the_maker(self) -> list[ast.expr]:
         sources = [part for maker in self.makers[:1] for part in self.flow.sources(maker)]
         return [part for part in sources if isinstance(self.code.parents[part], ast.AugAssign)]
 
@@ -292,77 +263,15 @@ class Inquest:
             for t in self.sums.other_tables
             if self.is_shifted and (t.low, t.high) == (self.low, self.low + (t.bound or 0) - 1)
         }
-        holders = [[n for n in self.feeding if self._span(n) == span and _is_numeric(self.seen(n))] for span in spans]
+        holders = [
+            [n for n in self.feeding if self.flow.span(n) == span and _is_numeric(self.seen(n))] for span in spans
+        ]
         alike = [min(nodes, key=lambda node: self.seen(node).time) for nodes in holders if nodes and firsts]
         ways = [
             tuple(self.code.rewrite(n, template if isinstance(template, str) else template(n)) for n in nodes + alike)
             for nodes in (firsts, on_one_line, self.first_to_hold(has_the_range, firsts))
         ]
         return [Change(edits, renumbers=True) for edits in dict.fromkeys(ways) if edits]
-
-    def numbers_in(self, line: Iterable[ast.expr], value: float) -> list[ast.expr]:
-        """The nearest expressions of that value that feed the line."""
-        near = self.flow.upstream(line, lambda node: value not in self.flow.numbers(node))
-        found = [node for node in near if value in self.flow.numbers(node)]
-        inside = {part for node in line for part in ast.walk(node)}
-        return [node for node in found if node in inside] or found[:3]
-
-    @cached_property
-    def limit_entries(self) -> list[ast.expr]:
-        """The expressions that gave the table, the layer or the op its size."""
-        limit, line = self.fault.limit, self.limit_line
-        at = int(limit is not None and limit.kind == "layer")  # Its first argument is the number of its inputs.
-        built = [call for call in calls_in(line) if limit and callee(call) == limit.owner and len(call.args) > at]
-        sizes = [call.args[at] for call in built if self.bound in self.flow.numbers(call.args[at])]
-        if sizes or not self.bound:
-            return sizes[::-1]
-        steady = [node for node in self.numbers_in(line, self.bound) if len(self.flow.numbers(node)) <= _MOST_SIZES]
-        steady = [node for node in steady if self._span(node) != (self.low, self.high) or self.low == self.high]
-        return sorted(steady, key=lambda node: not self.is_given_as_a_size(node))
-
-    def is_given_as_a_size(self, node: ast.expr) -> bool:
-        """By a keyword of a library, whose code cannot be traced. This only orders the trials."""
-        keyword = self.code.parents[node]
-        if not isinstance(keyword, ast.keyword) or not isinstance(call := self.code.parents[keyword], ast.Call):
-            return False
-        return not self.flow.functions_called_by(call) and bool(_SIZE_KEYWORDS.search(keyword.arg or ""))
-
-    @cached_property
-    def limit_sources(self) -> list[Source]:
-        return self.sources_of(self.limit_entries, self.bound)
-
-    def sources_of(self, nodes: Iterable[ast.expr], value: float) -> list[Source]:
-        found = [source for node in nodes for source in trace_number(self.flow, Source((node,), value), set())]
-        return list({source.node: source for source in reversed(found)}.values())[::-1]
-
-    def knobs_of(self, sources: Iterable[Source]) -> list[tuple[Source, Knob]]:
-        found = {(knob.place, knob.edit): (source, knob) for source in sources for knob in self.knobs.of(source)}
-        return list(found.values())
-
-    def knobs_behind(self, nodes: Iterable[ast.expr]) -> list[Knob]:
-        sources = [
-            s for node in nodes for number in self.flow.numbers(node)[:1] for s in self.sources_of([node], number)
-        ]
-        return [knob for _, knob in self.knobs_of(sources)]
-
-    def set_to(self, sources: Iterable[Source], wanted: int) -> list[Change]:
-        """The ways to make the number that was traced come out as `wanted`."""
-        return [knob.set_to(source.to_reach(wanted)) for source, knob in self.knobs_of(sources)[:_MOST_KNOBS]]
-
-    @cached_property
-    def untraced_knobs(self) -> list[Knob]:
-        """Where no expression leads to the limit, a library may have it from any setting or argument of that value."""
-        if self.limit_sources:
-            return []
-        calls = self.flow.calls
-        given = [node for call in calls for node in arguments_of(call) if self.flow.numbers(node) == (self.bound,)]
-        given.sort(key=lambda node: not self.is_given_as_a_size(node))
-        knobs = [knob for knob in self.knobs.settings if knob.value == self.bound]
-        knobs += [knob for _, knob in self.knobs_of(self.sources_of(given[:_MOST_KNOBS], self.bound))]
-        return list(dict.fromkeys(knobs))[:_MOST_KNOBS]
-
-    def resized(self, wanted: int) -> list[Change]:
-        return self.set_to(self.limit_sources, wanted) or [knob.set_to(wanted) for knob in self.untraced_knobs]
 
     def read_by(self, nodes: Iterable[ast.expr]) -> list[FileUse]:
         calls = [(node, self.code.place(node).file) for node in nodes if isinstance(node, ast.Call)]

@@ -4,7 +4,7 @@ import os
 from typing import Literal, NamedTuple
 
 from assertdoc.inquiry.fixes.limit_settings import Change
-from assertdoc.inquiry.fixes.survey_facts import Inquest
+from assertdoc.inquiry.fixes.survey_facts import Case
 from assertdoc.inquiry.fixes.tally_sums import Sums, has_ended
 from assertdoc.protocol.facts import Undecided
 from assertdoc.protocol.reasons import Reason
@@ -26,11 +26,11 @@ class Passed(NamedTuple):
 Outcome = Passed | Literal[False] | None  # None if the trial showed nothing.
 
 
-def is_past_the_fault(case: Inquest, sums: Sums, change: Change) -> bool:
+def is_past_the_fault(case: Case, sums: Sums, change: Change) -> bool:
     return change.ends_the_check or sums.calls_of_one_table >= (case.sums.calls_to_fault or 0) - change.dropped
 
 
-def judge(case: Inquest, change: Change, result: TrialResult) -> Outcome:
+def judge(case: Case, change: Change, result: TrialResult) -> Outcome:
     problem, evidence, before = result.problem, result.evidence, case.later_problem
     later_error = None
     if isinstance(problem, ScriptError) and isinstance(before, ScriptError) and _is_same(problem, before):
@@ -60,12 +60,12 @@ def _is_same(one: ScriptError, other: ScriptError) -> bool:
     return one.type == other.type and [f.function for f in one.stack] == [f.function for f in other.stack]
 
 
-def _avoids_data(case: Inquest, change: Change, now: Coverage) -> bool:
+def _avoids_data(case: Case, change: Change, now: Coverage) -> bool:
     before = case.counts.coverage
     return (now.of or 0) + change.dropped < before.of if before.of else now.calls < before.calls and not change.dropped
 
 
-def _does_what_it_says(case: Inquest, change: Change, sums: Sums, coverage: Coverage) -> bool:
+def _does_what_it_says(case: Case, change: Change, sums: Sums, coverage: Coverage) -> bool:
     if change.raises_the_limit:  # A setting of the same value may have changed the data instead.
         earlier = {(t.line, t.op, t.argument, t.bound) for t in case.sums.all}  # Another table may be larger already.
         return any((t.bound or 0) > case.bound and (t.line, t.op, t.argument, t.bound) not in earlier for t in sums.own)
@@ -87,7 +87,7 @@ def _does_what_it_says(case: Inquest, change: Change, sums: Sums, coverage: Cove
     return now.total >= before.total * (1 - _MOST_UNUSED) and now.kinds >= (kinds if is_exact else kinds / 2)
 
 
-def _unused(case: Inquest, sums: Sums) -> float | None:
+def _unused(case: Case, sums: Sums) -> float | None:
     """Values that are right for a table reach both of its ends. Many wrong ones merely fit inside it: then None."""
     sound = {(tally.bound, tally.low, tally.high) for tally in case.sums.all if not tally.failed_at}
     spans: dict[int, tuple[float, float]] = {}
