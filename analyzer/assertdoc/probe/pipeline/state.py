@@ -110,7 +110,6 @@ class ThreadState(threading.local):
         self.compiled = False  # A GPU would run this as compiled code.
         self.inside_module = False
         self.guarded = 0  # Ops so far.
-        self.stepping: int | None = None  # The id of the outermost optimiser in its step; wrappers step another inside.
 
         # The simulated machine.
         self.gpu = 0  # What torch.cuda.current_device() answers.

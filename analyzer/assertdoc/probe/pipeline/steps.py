@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from ..patching import SOME, AnyFunction, Patches
+from ..patching import SOME, AnyFunction, Patches, do_nothing
 from .context import Probe
 from .state import thread
 
@@ -16,29 +18,27 @@ _GRAPH = "torch.cuda.graphs:CUDAGraph"
 
 
 def after_each_step(patches: Patches, action: Callable[[], None]) -> None:
-    """An optimiser that steps another inside its own step counts once. Dynamo must find no state to depend on."""
+    """An optimiser that steps another inside its own step counts once. The stack tells, since a step may raise."""
     capturing: list[Any] = []
 
-    def before(optimizer: torch.optim.Optimizer, *_: object) -> None:
-        if not torch.compiler.is_compiling():
-            thread.stepping = thread.stepping or id(optimizer)
-
-    def after(optimizer: torch.optim.Optimizer, *_: object) -> None:
-        if not torch.compiler.is_compiling() and thread.stepping == id(optimizer):
-            thread.stepping = None
-            if capturing:  # The step is taken each time that the graph is replayed.
-                capturing[-1].assertdoc_steps += 1
-            else:
-                action()
-
     @patches.wrap("deepspeed.runtime.engine:DeepSpeedEngine", "_take_model_step", releases=SOME)
-    def in_parts(original: AnyFunction, engine: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def in_parts(original: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
         """ZeRO steps its optimiser once for each group of parameters."""
-        before(engine)
-        try:
-            return original(engine, *args, **kwargs)
-        finally:
-            after(engine)
+        result = original(*args, **kwargs)
+        after()
+        return result
+
+    stepping = (torch.optim.Optimizer.profile_hook_step(do_nothing).__code__, in_parts.__code__)
+
+    def after(*_: object) -> None:
+        if torch.compiler.is_compiling():  # Dynamo must find no state to depend on.
+            return
+        if sum(frame.f_code in stepping for frame, _ in traceback.walk_stack(sys._getframe())) > 1:
+            return
+        if capturing:  # The step is taken each time that the graph is replayed.
+            capturing[-1].assertdoc_steps += 1
+        else:
+            action()
 
     @patches.wrap(_GRAPH, "capture_begin")
     def capture(original: AnyFunction, graph: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -56,7 +56,6 @@ def after_each_step(patches: Patches, action: Callable[[], None]) -> None:
         for _ in range(getattr(graph, "assertdoc_steps", 0)):
             action()
 
-    patches.enter_context(register_optimizer_step_pre_hook(before))
     patches.enter_context(register_optimizer_step_post_hook(after))
 
 
