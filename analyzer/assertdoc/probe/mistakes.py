@@ -114,8 +114,8 @@ def _outgrew_a_stand_in(error: Exception, is_inside: bool) -> bool:
     message = error.args[0] if error.args and isinstance(error.args[0], str) else ""
     if isinstance(error, AttributeError) and (named := _NO_ATTRIBUTE.match(message)):
         owner = getattr(error, "obj", None)  # From Python 3.10.
-        kind = owner if isinstance(owner, type) else type(owner)
-        return _is_our_name(named[1]) if owner is None else kind.__module__.startswith(f"{__package__}.")
+        homes = [str(kind.__module__) for kind in (owner if isinstance(owner, type) else type(owner)).__mro__]
+        return _is_our_name(named[1]) if owner is None else any(home.startswith(f"{__package__}.") for home in homes)
     if isinstance(error, TypeError) and (named := _WRONG_CALL.match(message)):
         first, _, rest = named[1].partition(".")
         return _is_our_name(first) and (is_inside or "<locals>" in rest or _is_our_class(first, rest))

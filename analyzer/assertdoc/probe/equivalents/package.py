@@ -47,7 +47,8 @@ class Package:
     def install(self, probe: Probe) -> None:
         self.probe = probe
         for module, values in self._always.items():
-            probe.patches.add(module, {name: self._noting(value) for name, value in values.items()})
+            values.update({name: self._exported(module, name, value) for name, value in values.items()})
+            probe.patches.add(module, values)
         for module in (*self._always, *self._if_absent):
             parts = module.split(".")
             FINDER.modules.update(".".join(parts[: end + 1]) for end in range(len(parts)))
@@ -70,12 +71,18 @@ class Package:
         """Torch asserts on bad input to the ops in here. The library's own kernel does what `consequence` says."""
         return thread.setting("instead", f"{self.title} {consequence}")
 
-    def _noting(self, value: Any) -> Any:
+    def _exported(self, module: str, name: str, value: Any) -> Any:
+        """A function gets the library's name for it, by which pickle finds it when a model holds it."""
+        if isinstance(value, type):
+            return value
+
         def noted(original: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
             self.note()
             return original(*args, **kwargs)
 
-        return value if isinstance(value, type) else around(value, noted)
+        function = around(value, noted)
+        function.__module__, function.__name__, function.__qualname__ = module, name, name
+        return function
 
     def _fill(self, module: ModuleType) -> None:
         self.note()

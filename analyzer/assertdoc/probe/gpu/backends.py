@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..patching import AnyFunction, do_nothing, returning
+from ..patching import SOME, AnyFunction, do_nothing, returning
 from ..pipeline import Probe, internals
 
 _CUDA_VERSION = "12.8"
@@ -33,6 +33,9 @@ def install(probe: Probe) -> None:
         {"is_available": returning(True), "version": returning(_CUDNN_VERSION), "is_acceptable": returning(False)},
     )
     patches.replace("torch.backends.cuda", {"is_built": returning(True)})
+    # `torch.has_cuda` and its kin hold the functions that torch was imported with.
+    flags = {"has_cuda": returning(True), "has_cudnn": returning(True), "has_mps": returning(False)}
+    patches.rebuild("torch", ["_deprecated_attrs"], lambda others: {**others, **flags}, SOME)
     patches.replace("torch.cuda.nccl", {"version": returning((2, 27, 3)), "is_available": returning(False)})
     patches.add("torch.backends.cuda:cuFFTPlanCache", {"size": 0, "max_size": _FFT_PLANS, "clear": do_nothing})
     patches.replace(

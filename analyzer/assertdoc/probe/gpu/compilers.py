@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ...protocol.reasons import Reason
-from ..patching import AnyFunction
+from ..patching import AnyFunction, around
 from ..pipeline import Probe, internals, thread
 from .scripted import WITH_TORCHSCRIPT, compiled, equip, is_twin
 
@@ -20,12 +20,11 @@ from .scripted import WITH_TORCHSCRIPT, compiled, equip, is_twin
 def _region(is_compiled: bool, function: AnyFunction) -> AnyFunction:
     """Wraps a function so that the guards know whether a GPU would run it as compiled code."""
 
-    @functools.wraps(function, updated=())
-    def region(*args: Any, **kwargs: Any) -> Any:
+    def region(original: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
         with thread.setting("compiled", is_compiled):
-            return function(*args, **kwargs)
+            return original(*args, **kwargs)
 
-    return region
+    return around(function, region)
 
 
 def install(probe: Probe) -> None:
@@ -106,7 +105,10 @@ def _install_torchscript(probe: Probe) -> None:
         positional = example_inputs if isinstance(example_inputs, (tuple, list)) else (example_inputs,)
         func(*(() if example_inputs is None else positional), **(kwargs.get("example_kwarg_inputs") or {}))
         options = {**kwargs, "check_trace": False}
-        return _eager_twin(probe, func, lambda: original(func, example_inputs, **options))
+        is_forward = isinstance(getattr(func, "__self__", None), nn.Module) and func.__name__ == "forward"
+        return _eager_twin(
+            probe, func.__self__ if is_forward else func, lambda: original(func, example_inputs, **options)
+        )
 
     @wrap("trace_module")
     def trace_module(original: Any, mod: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -134,10 +136,5 @@ def _eager_twin(probe: Probe, source: Any, build: AnyFunction) -> Any:
     # A scripted module is a new object that shares the original's parameters.
     twin = copy.copy(source) if isinstance(source, nn.Module) else source
     if hasattr(twin, "__dict__"):
-        equip(twin, functools.partial(_compile, probe, build))
+        equip(twin, _exporting(probe)(build))
     return twin
-
-
-def _compile(probe: Probe, build: AnyFunction) -> Any:
-    with _exporting(probe):
-        return build()

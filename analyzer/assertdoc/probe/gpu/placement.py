@@ -15,7 +15,7 @@ from ..pipeline import Probe, internals, own_state_of, state_of, thread
 from ..pipeline.sites import Sites, Spot
 from . import tags
 from .native_classes import lookalike_class
-from .tags import CPU, HOST, Device, device_of, place_of
+from .tags import CPU, HOST, Device, device_of, is_ordinal, place_of
 
 _Base: Any = internals.TensorBase
 _real_device = vars(_Base)["device"].__get__
@@ -117,7 +117,7 @@ def install(probe: Probe) -> None:
 
 def _construct_device(*args: Any, **kwargs: Any) -> torch.device:
     values = [*args, *kwargs.values()]
-    return Device("cuda", values[0]) if len(values) == 1 and isinstance(values[0], int) else Device(*args, **kwargs)
+    return Device("cuda", values[0]) if len(values) == 1 and is_ordinal(values[0]) else Device(*args, **kwargs)
 
 
 def _install_queries(patches: Patches) -> None:
@@ -139,9 +139,9 @@ def _install_moves(probe: Probe, patches: Patches) -> None:
     def parse_to(*args: Any, **kwargs: Any) -> Any:
         if args and isinstance(args[0], Tensor):
             return (args[0].device, *_parse_to(*args, **kwargs)[1:])
-        if args and isinstance(args[0], int) and not isinstance(args[0], bool):
+        if args and is_ordinal(args[0]):
             args = (_cuda(args[0]), *args[1:])
-        if isinstance(kwargs.get("device"), int):
+        if is_ordinal(kwargs.get("device")):
             kwargs["device"] = _cuda(kwargs["device"])
         return _parse_to(*args, **kwargs)
 

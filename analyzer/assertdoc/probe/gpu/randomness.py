@@ -114,7 +114,7 @@ def install(probe: Probe) -> None:
     _defaults.seed_all(torch.default_generator.initial_seed() + 1)  # All trials must draw alike.
 
     def construct(device: object = "cpu") -> torch.Generator:
-        ordinal = tags.ordinal_of(device)
+        ordinal = tags.HOST if device is None else tags.ordinal_of(device)
         if ordinal == tags.HOST:
             return _Generator(device)  # type: ignore[arg-type]
         return _new_generator(ordinal, _CUDA_DEFAULT_SEED)

@@ -58,11 +58,16 @@ def place_like(tensor: Tensor, model: Tensor) -> None:
     own_state_of(tensor).unplaced = state_of(model).unplaced
 
 
-def ordinal_of(device: object) -> int:
+def is_ordinal(device: object) -> bool:
+    """numpy's integers count, as from `argmax` over each GPU's free memory."""
+    return hasattr(device, "__index__") and not isinstance(device, (bool, Tensor))
+
+
+def ordinal_of(device: Any) -> int:
     """The GPU that a `device` argument names, or HOST for any other device."""
-    if isinstance(device, int):
-        return device if device >= 0 else thread.gpu
-    parsed = device if isinstance(device, Device) else Device(device)  # type: ignore[call-overload]
+    if is_ordinal(device):
+        return int(device) if device >= 0 else thread.gpu
+    parsed = device if isinstance(device, Device) else Device(device)
     if parsed.type != "cuda":
         return HOST
     return thread.gpu if parsed.index is None else parsed.index

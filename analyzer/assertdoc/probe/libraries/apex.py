@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 from types import SimpleNamespace
 from typing import Any
 
@@ -105,7 +106,7 @@ class FusedLayerNorm(torch.nn.Module):
 
     def __init__(
         self,
-        normalized_shape: int | Sequence[int],
+        normalized_shape: Any,
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         memory_efficient: bool = False,
@@ -113,7 +114,7 @@ class FusedLayerNorm(torch.nn.Module):
     ) -> None:
         super().__init__()
         APEX.note()
-        shape = torch.Size([normalized_shape] if isinstance(normalized_shape, int) else normalized_shape)
+        shape = torch.Size([normalized_shape] if isinstance(normalized_shape, Integral) else normalized_shape)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
         self.weight = torch.nn.Parameter(torch.empty(shape)) if elementwise_affine else None
         self.bias = torch.nn.Parameter(torch.empty(shape)) if elementwise_affine and not self._is_rms else None

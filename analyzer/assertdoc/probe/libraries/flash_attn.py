@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from inspect import Parameter, Signature
 from typing import Any
 
 import torch
@@ -34,6 +35,8 @@ _NORM_OPTIONS = "x weight bias residual x1 weight1 bias1 eps dropout_p rowscale 
 _NORM_RESULTS = "return_dropout_mask out_dtype out residual_out"
 _HONOURED = {"dropout_p": "dropout", "softmax_scale": "scale", "window_size": "window", "alibi_slopes": "slopes"}
 _HONOURED |= {"causal": "causal", "softcap": "softcap"}
+_OFF: dict[str, object] = dict.fromkeys(("causal", "deterministic", "return_attn_probs"), False)
+_OFF |= {"dropout_p": 0.0, "softcap": 0.0, "window_size": (-1, -1)}
 _ONLY_TUNING = ("max_seqlen", "max_seqlen_q", "max_seqlen_k", "num_splits", "pack_gqa", "deterministic", "sm_margin")
 _UNLEARNED = "gives such a label a loss of 0 in silence, so the model never learns it"
 
@@ -63,6 +66,10 @@ def _attention(modules: str, name: str, arguments: str) -> None:
         if cu_q is None:
             return attention(q, k, v)
         return attention.packed(q, k, v, _starts(cu_q, q, "flash_attn_varlen"), _starts(cu_k, k, "flash_attn_varlen"))
+
+    # Models look in it for the options that a release has.
+    named = [Parameter(each, Parameter.POSITIONAL_OR_KEYWORD, default=_OFF.get(each)) for each in arguments.split()]
+    vars(attend)["__signature__"] = Signature(named)
 
 
 for _kind, _tensors, _lengths in (

@@ -97,6 +97,6 @@ def map_tensors(change: Any, value: Any) -> Any:
         return change(value)
     if type(value) in (list, tuple):
         return type(value)(map_tensors(change, item) for item in value)
-    if isinstance(value, dict):
+    if type(value) is dict:
         return {key: map_tensors(change, item) for key, item in value.items()}
     return value

@@ -1,12 +1,18 @@
 """The equivalents, imported under their libraries' names, against each formula written out the slow way."""
 
+import collections
+import inspect
 import itertools
 import math
+import pickle
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from simulation import stop_of
 from torch.testing import assert_close
+
+from assertdoc.probe.mistakes import is_ours
 
 
 def _random(*shape):
@@ -144,7 +150,7 @@ def check_norms_and_losses_match_torchs():
 
     x, weight, labels = _random(3, 4), _random(5, 4), _ids(4, -100, 0)
     assert_close(FusedLayerNorm(4).cuda()(x), F.layer_norm(x, [4]))
-    assert_close(FusedRMSNorm(4).cuda()(x), F.rms_norm(x, [4], eps=1e-5))
+    assert_close(FusedRMSNorm(np.int64(4)).cuda()(x), F.rms_norm(x, [4], eps=1e-5))
     assert_close(LigerRMSNorm(4).cuda()(x), F.rms_norm(x, [4], eps=1e-6))
     assert_close(rms_norm_fn(x, weight[0], None, x, prenorm=True), (F.rms_norm(2 * x, [4], weight[0], 1e-6), 2 * x))
     wanted = F.cross_entropy(x @ weight.T, labels, label_smoothing=0.1)
@@ -228,6 +234,36 @@ def check_amp_trains_as_float32_does():
     amp._amp_state.loss_scalers[0]._loss_scale = 4
     assert amp.state_dict()["loss_scaler0"]["loss_scale"] == 4
     amp.load_state_dict(amp.state_dict())
+
+
+def check_amp_leaves_a_batch_its_class():
+    from apex import amp
+
+    batch = collections.OrderedDict(ids=_ids(0))
+    assert amp.initialize(torch.nn.Identity(), opt_level="O1")(batch) is batch
+
+
+def check_an_equivalent_passes_for_the_real_function():
+    from flash_attn import flash_attn_func
+    from torch_scatter import scatter_add
+
+    assert "window_size" in inspect.signature(flash_attn_func).parameters
+    assert (flash_attn_func.__name__, scatter_add.__name__) == ("flash_attn_func", "scatter_add")
+    assert pickle.loads(pickle.dumps([flash_attn_func, scatter_add])) == [flash_attn_func, scatter_add]
+
+
+def check_a_subclass_is_not_blamed_for_what_an_equivalent_lacks():
+    from flash_attn.layers.rotary import RotaryEmbedding
+
+    class Scaled(RotaryEmbedding):
+        pass
+
+    try:
+        Scaled(4).inv_freq  # noqa: B018
+    except AttributeError as error:
+        assert is_ours(error) or not hasattr(error, "obj")  # Python 3.9 does not say whose attribute it was.
+    else:
+        raise AssertionError("this attribute exists now, so choose another")
 
 
 def check_apex_parallel_wraps_a_model():

@@ -43,6 +43,12 @@ def check_ways_onto_the_gpu():
     assert all(tensor.is_cuda and not tensor.is_cpu and tensor.get_device() == 0 for tensor in made)
 
 
+def check_an_ordinal_from_numpy():
+    host, freest = torch.ones(1), np.argmax([2, 3])
+    made = [host.to(freest), host.to(device=freest), host.cuda(freest), torch.ones(1, device=freest)]
+    assert {torch.device(freest), *(tensor.device for tensor in made)} == {SECOND}
+
+
 def check_ways_to_stay_on_the_host():
     gpu = torch.ones(3, device="cuda")
     made = [
@@ -225,7 +231,7 @@ def check_the_cuda_api_answers():
     assert torch.backends.cudnn.is_available() and torch.backends.cudnn.version() and torch.version.cuda
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
         assert torch.backends.cudnn.benchmark
-    assert torch.get_device_module() is cuda
+    assert torch.get_device_module() is cuda and torch.has_cuda and torch.has_cudnn and not torch.has_mps
     if hasattr(torch, "accelerator"):
         assert torch.ones(1).to(torch.accelerator.current_accelerator()).is_cuda
 
@@ -257,6 +263,7 @@ def check_generators():
     first = torch.randn(2, device="cuda", generator=generator)
     assert torch.equal(first, torch.randn(2, device="cuda", generator=generator.manual_seed(3)))
     assert generator.device.type == "cuda" and isinstance(torch.default_generator, torch.Generator)
+    assert torch.Generator(device=None).device.type == "cpu"
     torch.cuda.set_rng_state(torch.arange(16, dtype=torch.uint8))  # The size that a real GPU saves.
     state = torch.cuda.get_rng_state()
     with torch.random.fork_rng(devices=[0]):

@@ -2,6 +2,7 @@
 
 # ruff: noqa: B905 - also run on Python 3.9
 
+import contextlib
 import copy
 import gc
 import io
@@ -35,6 +36,16 @@ def check_steps_are_forward_calls_until_there_is_an_optimiser():
     optimiser = torch.optim.SGD(model.parameters())
     model(ids(1)), model(ids(1)), optimiser.step()
     assert stop_of(lambda: model(ids(5))).step == sink.totals.steps == 1
+
+
+def check_steps_are_counted_after_one_that_raised():
+    weights = [torch.ones(1, device="cuda", requires_grad=True)]
+    abandoned, inner, outer = (torch.optim.SGD(weights) for _ in range(3))
+    with contextlib.suppress(ZeroDivisionError):
+        abandoned.step(lambda: 1 / 0)
+    before = sink.totals.steps
+    outer.step(inner.step), inner.step()
+    assert sink.totals.steps == before + 2
 
 
 def check_autocast_follows_the_cuda_table():
@@ -148,6 +159,8 @@ def check_compile():
     assert torch.compile(lambda index: table.index_select(0, index))(ids(-1)).tolist() == [2]
     outside = torch.compile()(torch.compiler.disable(lambda: table[ids(3)]))
     assert stop_of(outside).violation.family == "advanced-index"
+    outside.calls = 0
+    assert torch.compile(outside).calls == 0
 
 
 def check_the_compiler_can_be_reset():
@@ -170,7 +183,8 @@ def check_scripted_code_can_be_listed():
 
 def check_torchscript():
     needs_torchscript()
-    for convert in (torch.jit.script, lambda model: torch.jit.trace(model, ids(1))):
+    tracers = (lambda model: torch.jit.trace(model, ids(1)), lambda model: torch.jit.trace(model.forward, ids(1)))
+    for convert in (torch.jit.script, *tracers):
         scripted, file = torch.jit.freeze(convert(Tagger().cuda().eval())), io.BytesIO()
         assert stop_of(lambda model=scripted: model(ids(5))).module == "encoder.0"
         torch.jit.save(scripted, file)
