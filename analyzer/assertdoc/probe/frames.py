@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import linecache
 import os
@@ -83,6 +84,15 @@ def _describe(entries: Iterable[tuple[FrameType, int]], project: str) -> tuple[F
         source = linecache.getline(file, line or 0, frame.f_globals).strip()
         frames.append(Frame(file, line or 0, frame.f_code.co_name, source, is_user_file(file, project)))
     return tuple(frames)
+
+
+@lru_cache(maxsize=32)
+def syntax_tree(file: str) -> ast.AST:
+    """An empty one for a file without Python source."""
+    try:
+        return ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return ast.parse("")
 
 
 @lru_cache(maxsize=4096)

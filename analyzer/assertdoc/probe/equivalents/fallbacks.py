@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import dis
-import functools
-import linecache
 import sys
 from collections.abc import Iterator
 from types import FrameType
 
-from ..frames import is_probe_file
+from ..frames import is_probe_file, syntax_tree
 
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "PackageNotFoundError"}
 _ALL_ERRORS = {"Exception", "BaseException"}
@@ -31,20 +28,13 @@ def callers(frame: FrameType | None) -> Iterator[FrameType]:
 def fallback_of(frame: FrameType) -> tuple[str, ...] | None:
     """None if an ImportError here would end the job. Otherwise, the names that the optional code would have set."""
     for depth, caller in enumerate(callers(frame)):
-        tree = _parsed(caller.f_code.co_filename)
+        tree = syntax_tree(caller.f_code.co_filename)
         for block in _blocks_around(tree, caller.f_lineno):
             # A catch-all around a call guards the job as a whole, and says nothing about this import.
             is_direct = depth == 0 or any(isinstance(node, _IMPORTS) for node in _at(block.body, caller.f_lineno))
             if _carries_on(block, tree, _IMPORT_ERRORS | _ALL_ERRORS if is_direct else _IMPORT_ERRORS):
                 return tuple(_names_set(block.body))
     return None
-
-
-@functools.lru_cache(maxsize=64)
-def _parsed(file: str) -> ast.AST:
-    with contextlib.suppress(SyntaxError, ValueError):
-        return ast.parse("".join(linecache.getlines(file)))
-    return ast.Module([], [])
 
 
 def _at(statements: list[ast.stmt], line: int) -> list[ast.stmt]:

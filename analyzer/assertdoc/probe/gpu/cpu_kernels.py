@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...protocol.reasons import Reason
 from ..pipeline import Args, Kwargs, Op, Probe, internals, map_tensors, tensors_in
+from ..pipeline.ops import written_by
 from .bridges import BRIDGES
 from .tables import dtypes_by_op
 
@@ -107,8 +108,8 @@ class CpuKernels:
         if kwargs.get("dtype") is narrow:
             wide_kwargs["dtype"] = _HALVES[narrow]
         result = op.run(*wide_args, **wide_kwargs)
-        arguments, originals = op.bind(args, kwargs), {}
-        for tensor in tensors_in([arguments[name] for name in op.written]):
+        originals = {}
+        for tensor in written_by(op, args, kwargs):
             value = wide.get(id(tensor), tensor)
             originals[id(value)] = tensor if value is tensor else tensor.resize_as_(value).copy_(value)
 

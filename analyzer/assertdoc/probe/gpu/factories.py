@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ..mistakes import leaving
 from ..patching import AnyFunction, LikeBuiltin
-from ..pipeline import Probe, internals, own_state_of, state_of, thread
-from ..pipeline.blind_spots import ONE_HOT, one_hot_arguments, wrap_builtin
+from ..pipeline import Probe, internals, own_state_of, state_of, tensors_in, thread
+from ..pipeline.blind_spots import ONE_HOT, wrap_builtin
 from . import tags
 from .placement import TENSOR, move, overridable
 from .tags import CPU, HOST, place_of
@@ -113,7 +113,7 @@ def install(probe: Probe) -> None:
     factories("torch", _SHARING.split(), Factory, shares=True)
     factories("torch.fft", ("fftfreq", "rfftfreq"), _RangeFactory)
     probe.patches.rebuild(TENSOR, _METHODS.split(), lambda native: overridable(native, Factory(native, probe)))
-    wrap_builtin(probe.patches, ONE_HOT, ["one_hot"], _one_hot)
+    wrap_builtin(probe.patches, ONE_HOT, ["one_hot"], _like_its_input)
     wrap_builtin(probe.patches, "torch.linalg", ["matrix_rank"], _like_its_input)
 
     @probe.patches.wrap(TENSOR, "_make_wrapper_subclass")
@@ -129,16 +129,9 @@ def install(probe: Probe) -> None:
         return wrapper
 
 
-def _like_its_input(original: AnyFunction, /, input: Any, *args: Any, **kwargs: Any) -> Any:
+def _like_its_input(original: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
     """For an empty input, native code makes the result from nothing."""
-    result = original(input, *args, **kwargs)
+    result = original(*args, **kwargs)
     if isinstance(result, Tensor) and state_of(result).unplaced:
-        tags.place_like(result, input)
-    return result
-
-
-def _one_hot(original: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
-    result, (labels, _) = original(*args, **kwargs), one_hot_arguments(args, kwargs)
-    if labels is not None and labels.is_cuda:
-        tags.tag(result, place_of(labels))
+        tags.place_like(result, next(tensors_in([args, list(kwargs.values())])))
     return result

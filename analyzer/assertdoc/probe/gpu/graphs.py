@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..patching import do_nothing, returning
 from ..pipeline import Args, Executor, Kwargs, Op, Probe, internals, map_tensors, tensors_in, thread
+from ..pipeline.ops import written_by
 
 
 class CUDAGraph:
@@ -30,9 +31,7 @@ class CUDAGraph:
     def record(self, execute: Executor, op: Op, args: Args, kwargs: Kwargs, device: int | None) -> Any:
         writes = bool(op.written) and device is not None and torch.Tag.inplace_view not in op.overload.tags
         if writes:
-            arguments = op.bind(args, kwargs)
-            for tensor in tensors_in([arguments[name] for name in op.written]):
-                self._overwritten.append((tensor.detach(), tensor.clone()))
+            self._overwritten += [(tensor.detach(), tensor.clone()) for tensor in written_by(op, args, kwargs)]
         self.is_recording_an_op = True
         try:
             result = execute(op, args, kwargs, device)

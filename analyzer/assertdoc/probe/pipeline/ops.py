@@ -91,6 +91,16 @@ def tensors_in(value: object) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
+def written_by(op: Op, args: Args, kwargs: Kwargs) -> list[Tensor]:
+    """The tensors that an in-place or `out=` overload writes."""
+    if not op.written:
+        return []
+    if op.written == ("self",):
+        return list(tensors_in(args[0]))
+    arguments = op.bind(args, kwargs)
+    return list(tensors_in([arguments[name] for name in op.written]))
+
+
 def map_tensors(change: Any, value: Any) -> Any:
     """Applies `change` to the tensors in an op's arguments or result."""
     if isinstance(value, Tensor):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..patching import AnyFunction
 from ..pipeline import Args, Kwargs, Op, Probe, describe, internals, map_tensors, own_state_of, state_of, tensors_in
+from ..pipeline.ops import written_by
 from ..pipeline.sites import Sites
 from . import bad_floats
 from .handed_batches import HandedBatch
@@ -84,8 +85,7 @@ class Flow:
             shared = tuple(tensor for tensor in tensors_in(args) if not self._unreadable(tensor))
             self.log.add(Entry(op, None, shared, written=shared, escapes=True))
             return
-        arguments = op.bind(args, kwargs) if op.written else {}
-        written = () if is_skipped else tuple(tensors_in([arguments[name] for name in op.written]))
+        written = () if is_skipped else tuple(written_by(op, args, kwargs))
         is_scalar = isinstance(result, (bool, int, float)) and not is_skipped
         is_read = is_scalar or (not is_skipped and bool(outputs) and _has_a_shape_from_values(op, args))
         args, kwargs = map_tensors(self._blank, (args, kwargs)) if is_skipped else (args, kwargs)

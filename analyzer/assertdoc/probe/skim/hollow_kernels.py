@@ -12,6 +12,7 @@ from torch import Tensor
 from ...protocol.facts import DECIDED, KEPT
 from ..mistakes import dispensable
 from ..pipeline import Args, Executor, Kwargs, Op, Probe, internals, map_tensors, tensors_in
+from ..pipeline.ops import written_by
 from ..pipeline.repairs import repair
 from . import hollow_collectives, spans
 from .choosing import CHOOSERS, IS_ABOVE, with_answers, with_positions
@@ -20,7 +21,7 @@ from .exits import Exits
 from .hollow_memory import SMALL, hollow, hollow_twin, is_inexact
 from .marks import ASSUMED, GUESSED, HOLLOW, highest_mark, is_hollow, mark_of, raise_marks
 from .refusals import is_refused
-from .shapes import Form, build, forms_in, masks_as_positions, predict, reshaped, sign, skip_write, written_by
+from .shapes import Form, build, forms_in, masks_as_positions, predict, reshaped, sign, skip_write
 from .stand_ins import StandIns
 
 Route = Callable[[Op, Args, Kwargs, Any], Any]

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..mistakes import foreign_code
-from ..pipeline import Args, Kwargs, Op, internals, map_tensors, tensors_in
+from ..pipeline import Args, Kwargs, Op, internals, map_tensors
+from ..pipeline.ops import written_by
 from ..pipeline.state import BLANK, copy_state
 from .hollow_memory import bytes_spanned, hollow, hollow_storage
 from .marks import HOLLOW, raise_marks
@@ -108,15 +109,6 @@ def _form_of(tensor: Tensor) -> Form:
         raise NotImplementedError("only dense results can be hollow")
     shape, stride = tuple(tensor.shape), tensor.stride()
     return Form(shape, stride, tensor.dtype, bytes_spanned(shape, stride, tensor.dtype))
-
-
-def written_by(op: Op, args: Args, kwargs: Kwargs) -> list[Tensor]:
-    if not op.written:
-        return []
-    if op.written == ("self",):
-        return list(tensors_in(args[0]))
-    arguments = op.bind(args, kwargs)
-    return list(tensors_in([arguments[name] for name in op.written]))
 
 
 def skip_write(op: Op, args: Args, kwargs: Kwargs, forms: Any) -> Any:

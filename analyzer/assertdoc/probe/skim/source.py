@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from ..frames import syntax_tree
 
 _LOOPS = (ast.While, ast.For)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -25,7 +26,7 @@ class Surroundings(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def surroundings(file: str, line: int) -> Surroundings:
-    path = list(_statements_around(_parse(file), line))
+    path = list(_statements_around(syntax_tree(file), line))
     scopes = [depth for depth, statement in enumerate(path) if isinstance(statement, _SCOPES)]
     path = path[scopes[-1] + 1 :] if scopes else path
     loops = [statement for statement in path if isinstance(statement, _LOOPS)]
@@ -39,14 +40,6 @@ def surroundings(file: str, line: int) -> Surroundings:
         open_loop is not None and open_loop is loops[-1],
         range(loops[-1].lineno, (loops[-1].end_lineno or 0) + 1) if loops and _is_an_exit(path[-1]) else range(0),
     )
-
-
-@functools.lru_cache(maxsize=8)
-def _parse(file: str) -> ast.AST:
-    try:
-        return ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return ast.parse("")
 
 
 def _statements_around(node: ast.AST, line: int) -> Iterator[ast.stmt]:
