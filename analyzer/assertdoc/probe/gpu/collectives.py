@@ -26,6 +26,8 @@ def _adapts(patches: Patches, *names: str, releases: Releases = ALL) -> Callable
         def by_name(original: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
             bound = inspect.signature(original).bind(*args, **kwargs)
             bound.apply_defaults()
+            if bound.arguments.get("group") == dist.GroupMember.NON_GROUP_MEMBER:
+                return original(*args, **kwargs)  # It only warns.
             return adapter(original, dict(bound.arguments))
 
         return adapter
@@ -65,10 +67,7 @@ def _install_groups(probe: Probe, patches: Patches) -> None:
 
     @_adapts(patches, "barrier")
     def barrier(original: AnyFunction, call: Arguments) -> Any:
-        group = call["group"]
-        if group is dist.GroupMember.NON_GROUP_MEMBER:
-            return None
-        return dist.all_reduce(torch.zeros(1, device="cpu"), group=group, async_op=call["async_op"])
+        return dist.all_reduce(torch.zeros(1, device="cpu"), group=call["group"], async_op=call["async_op"])
 
 
 def _handle(call: Arguments, result: Any) -> Any:
@@ -78,7 +77,7 @@ def _handle(call: Arguments, result: Any) -> Any:
 def _install_reductions(patches: Patches) -> None:
     @_adapts(patches, "all_reduce", "reduce")
     def with_average(original: AnyFunction, call: Arguments) -> Any:
-        if call["op"] != dist.ReduceOp.AVG or dist.get_rank(call["group"]) < 0:
+        if call["op"] != dist.ReduceOp.AVG:
             return original(**call)
         original(**{**call, "op": dist.ReduceOp.SUM, "async_op": False})
         tensor = call["tensor"].detach()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -102,8 +102,7 @@ def _install_torchscript(probe: Probe) -> None:
     def trace(original: Any, func: Any, example_inputs: Any = None, *args: Any, **kwargs: Any) -> Any:
         if thread.tracing:
             return original(func, example_inputs, *args, **kwargs)
-        positional = example_inputs if isinstance(example_inputs, (tuple, list)) else (example_inputs,)
-        func(*(() if example_inputs is None else positional), **(kwargs.get("example_kwarg_inputs") or {}))
+        func(*_positional(example_inputs), **(kwargs.get("example_kwarg_inputs") or {}))
         options = {**kwargs, "check_trace": False}
         is_forward = isinstance(getattr(func, "__self__", None), nn.Module) and func.__name__ == "forward"
         return _eager_twin(
@@ -114,7 +113,13 @@ def _install_torchscript(probe: Probe) -> None:
     def trace_module(original: Any, mod: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if thread.tracing:
             return original(mod, inputs, *args, **kwargs)
-        return _eager_twin(probe, mod, lambda: original(mod, inputs, check_trace=False))
+        for name, example in inputs.items():
+            method = mod if name == "forward" else getattr(mod, name)
+            if kwargs.get("example_inputs_is_kwarg"):
+                method(**example)
+            else:
+                method(*_positional(example))
+        return _eager_twin(probe, mod, lambda: original(mod, inputs, **{**kwargs, "check_trace": False}))
 
     @wrap("save")
     def save(original: Any, m: Any, f: Any, _extra_files: Any = None) -> Any:
@@ -126,6 +131,11 @@ def _install_torchscript(probe: Probe) -> None:
 
     probe.patches.replace("torch.jit", {"script_method": lambda fn: fn}, WITH_TORCHSCRIPT)
     probe.patches.replace("torch.jit", {"script_if_tracing": lambda fn: fn})
+
+
+def _positional(example: Any) -> Sequence[Any]:
+    """A tracer runs its example, which can assert."""
+    return () if example is None else example if isinstance(example, (tuple, list)) else (example,)
 
 
 def _eager_twin(probe: Probe, source: Any, build: AnyFunction) -> Any:

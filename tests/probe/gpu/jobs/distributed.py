@@ -40,6 +40,16 @@ def check_exchanges():
     assert torch.cat(uneven).tolist() == [7, 8, 8] and [o["rank"].device.index for o in objects] == [0, 1]
 
 
+def check_a_rank_outside_the_group_sits_out():
+    first, results = dist.new_group([0]), [mine(0) for _ in range(4)]
+    dist.all_gather_into_tensor(results[0], mine(5), group=first)
+    dist.reduce_scatter_tensor(results[1], mine(5), group=first)
+    dist.all_to_all(results[2:3], [mine(5)], group=first)
+    dist.all_reduce(results[3], dist.ReduceOp.AVG, group=first)
+    dist.barrier(first)
+    assert torch.cat(results).tolist() == [[5, 5, 5, 0], [1, 1, 1, 1]][RANK]
+
+
 def check_ddp_with_sync_batch_norm_matches_one_big_batch():
     torch.manual_seed(0)
     data, whole = torch.randn(8, 3), nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh())

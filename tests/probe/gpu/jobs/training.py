@@ -193,6 +193,13 @@ def check_torchscript():
         assert stop_of(lambda model=loaded: model(ids(5))).violation.value == 5
 
 
+def check_a_tracer_runs_its_example():
+    needs_torchscript()
+    model = Tagger().cuda()
+    assert stop_of(lambda: torch.jit.trace(model, ids(5))).violation.value == 5
+    assert stop_of(lambda: torch.jit.trace_module(model, {"forward": ids(6)})).violation.value == 6
+
+
 def check_cuda_graphs_replay_with_new_inputs():
     model, static, graph = Tagger().cuda(), ids(0, 1), torch.cuda.CUDAGraph()
     twin = copy.deepcopy(model)
