@@ -114,7 +114,7 @@ class FusedLayerNorm(torch.nn.Module):
     ) -> None:
         super().__init__()
         APEX.note()
-        shape = torch.Size([normalized_shape] if isinstance(normalized_shape, Integral) else normalized_shape)
+        shape = torch.Size([int(normalized_shape)] if isinstance(normalized_shape, Integral) else normalized_shape)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
         self.weight = torch.nn.Parameter(torch.empty(shape)) if elementwise_affine else None
         self.bias = torch.nn.Parameter(torch.empty(shape)) if elementwise_affine and not self._is_rms else None
