@@ -56,6 +56,15 @@ def test_a_fault_past_a_limit_that_the_sift_cannot_see_says_so(project):
 
 
 @pytest.mark.slow
+def test_a_warm_up_of_the_accumulation_gives_no_wrong_step(project):
+    warm_up = "every = min(1 + seen // 40, 4)\n        if seen // 2 % every == 0: optimizer.step()"
+    project.write("train.py", JOB.replace("optimizer.step()", warm_up))
+    run = project.replay("python", "train.py", "7", "0", flags=("--sift",))
+    assert [run.report["fault"][name] for name in ("step", "sample")] == [None, 1501]
+    assert "about step" not in run.stdout
+
+
+@pytest.mark.slow
 def test_a_loader_that_waits_for_a_count_is_reached(project):
     check = "if seen == 60: [model(ids.cuda()) for ids in held_out]"
     job = JOB.replace("    optimizer, seen", "    held_out = DataLoader([1, 8])\n    optimizer, seen")

@@ -41,9 +41,14 @@ def running_frames() -> Iterator[FrameType]:
             yield frame
 
 
+def user_frames(project: str) -> Iterator[FrameType]:
+    """Innermost first."""
+    return (frame for frame in running_frames() if is_user_file(frame.f_code.co_filename, project))
+
+
 def variables(project: str, innermost_first: bool = False) -> Iterator[tuple[str, object]]:
     """The job's variables, and then what they hold."""
-    frames = [frame for frame in running_frames() if is_user_file(frame.f_code.co_filename, project)]
+    frames = list(user_frames(project))
     scopes = [scope for frame in frames for scope in (frame.f_locals, frame.f_globals)][:: 1 if innermost_first else -1]
     direct = [(name, value) for scope in scopes for name, value in list(scope.items()) if _is_written(name)]
     yield from direct

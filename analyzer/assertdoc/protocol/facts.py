@@ -221,6 +221,7 @@ class FaultFacts:
     length: int | None = None  # Of `sample`, where it is named for being too long.
     by_own_guard: bool = False  # The job has a `guard()` in it, which met the fault before the replay did.
     is_step_estimated: bool = False  # It assumes that the job keeps its pace on the batches that were skipped.
+    is_step_known: bool = True  # If not, `step` is only what a sift counts, by which its trials can find their way.
 
     @property
     def sample_index(self) -> int | None:

@@ -60,6 +60,7 @@ def sift(probe: Probe) -> Stages:
         skimmed,
         can_judge=lambda check: sifter.judged(check) if skimmed.can_judge(check) else sifter.unjudged(check),
         observers=(*skimmed.observers, sifter.saw),
+        at_a_fault=sifter.mark_as_faulted,
         enrichers=(*skimmed.enrichers, sifter.enrich),
     )
 

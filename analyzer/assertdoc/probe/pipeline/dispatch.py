@@ -56,6 +56,7 @@ class Stages:
     can_judge: Callable[[Check], bool] = lambda check: True
     execute: Executor = run_op
     observers: tuple[Observer, ...] = ()
+    at_a_fault: Callable[[Check], None] = lambda check: None  # Also in a trial that leaves out the enrichers.
     enrichers: tuple[Enricher, ...] = ()
     screens: bool = False  # One read clears all of an op's checks. On a real GPU, each read is a wait.
 
@@ -205,6 +206,7 @@ class Pipeline(internals.TorchDispatchMode):
         return None
 
     def facts_of(self, check: Check, violation: Violation) -> FaultFacts:
+        self.stages.at_a_fault(check)
         facts = FaultFacts(
             violation,
             self.probe.stack(),

@@ -38,6 +38,11 @@ class Pass(Reader):
         self._bundler = Bundler(source.tapes)
         self._report_after = 0.0
 
+    @property
+    def has_an_odd_end(self) -> bool:
+        """It ended within a step, and the job's count of its batches was too low to tell."""
+        return self.is_over and self.skipped > 0 and self.position % self.pace.period > 0
+
     def close(self) -> None:
         if not self.is_over:
             self.is_over = True
@@ -45,7 +50,7 @@ class Pass(Reader):
             self.early.clear()
             self.peers.leave()
 
-    def next(self, fetch: Fetch, others: Sequence[Pass] | None, fewest: int) -> Any:
+    def next(self, fetch: Fetch, others: Sequence[Pass] | None, fewest: int) -> tuple[Batch, Any]:
         """`others` are read beside this pass. With None, nothing may be skipped now."""
         pace, source = self.pace, self.source
         pace.asked_for_more()

@@ -8,28 +8,28 @@ import contextlib
 import inspect
 import itertools
 import os
-import sys
-import traceback
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import CodeType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import DataLoader, get_worker_info
 
 from ...protocol.facts import FaultFacts
 from ...protocol.reasons import Doubt, Reason
 from ...protocol.sift_messages import Unconfirmed
-from ..frames import is_probe_file, is_user_file
+from ..frames import running_frames, user_frames
 from ..loaders import Batch, Feed, Fetch, Listener
 from ..patching import AnyFunction, around
 from ..pipeline import Args, Check, Kwargs, Op, Probe, own_state_of, state_of, thread
 from ..pipeline.guards.check import Elementwise
 from ..pipeline.sites import Sites
-from . import bare, peers
+from . import accumulation, bare, peers
 from .flow import Flow
 from .gathered import Gathered
 from .handed_batches import Pace
@@ -57,9 +57,11 @@ class Sifter(Listener):
         self._serials = itertools.count()
         self._names: collections.Counter[int] = collections.Counter()
         self._beside: dict[Pass, tuple[list[Pass], list[Pass]]] = {}  # Asked since its last request, and before that.
-        self._paces: list[Pace] = []
         self._past_steps = 0  # Skipped in passes that are long over.
         self._has_lost_count = False  # In one of those.
+        self._has_an_odd_end = False  # One of those ended within a step.
+        self._readers: set[CodeType] = set()  # The functions that were running when a pass began.
+        self._step_lines: set[tuple[str, int]] = set()  # Those that led from one of them to an optimiser's step.
         self._short_sizes: collections.deque[int] = collections.deque(maxlen=8)
         self._gathered = Gathered(self._rows_given)
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -67,12 +69,24 @@ class Sifter(Listener):
         if (most := probe.settings.max_steps) is not None:
             self.shared.steps_until.append(lambda: most - probe.real_steps)
         bare.free_the_workers(probe.patches)
+        probe.patches.enter_context(register_optimizer_step_post_hook(self._stepped))
         atexit.register(self._at_exit)
 
         @probe.patches.wrap("torch.optim:Optimizer", "add_param_group")
         def add_param_group(original: AnyFunction, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
             self._optimizers.add(optimizer)
             return original(optimizer, *args, **kwargs)
+
+    @property
+    def _paces(self) -> list[Pace]:
+        return [each.pace for each in self._passes.values()]
+
+    def _stepped(self, *_: object) -> None:
+        for frame in running_frames():
+            if not str(frame.f_globals.get("__name__")).startswith("torch."):
+                self._step_lines.add((frame.f_code.co_filename, frame.f_lineno))
+                if frame.f_code in self._readers:
+                    return
 
     def loader_made(self, loader: DataLoader[Any]) -> None:
         if id(loader.dataset) not in self._read:
@@ -116,11 +130,8 @@ class Sifter(Listener):
         current.epoch_end = self._epoch_ends.get(feed)
         others, leader = self._read_beside(current)
         fewest = _FEWEST_WITH_TWO_OPTIMIZERS if len(self._optimizers) > 1 else 2
-        outer, thread.is_fetching = thread.is_fetching, True
-        try:
-            fetched: tuple[Batch, Any] = current.next(fetch, others, fewest)
-        finally:
-            thread.is_fetching = outer
+        with thread.setting("is_fetching", True):
+            fetched = current.next(fetch, others, fewest)
         if current.latest is not None and leader is not None and leader.latest is not None:
             current.latest.leader = leader.latest
             leader.latest.followers.append(current.latest)
@@ -128,11 +139,10 @@ class Sifter(Listener):
 
     def _begin(self, feed: Feed) -> Pass:
         """The same data may meet other checks in another part of the job, as in training and in validation."""
-        project, running = self.probe.project, (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-        files = ((frame, frame.f_code.co_filename) for frame in running)
-        frames = [frame for frame, file in files if not is_probe_file(file) and is_user_file(file, project)]
+        self._readers.update(frame.f_code for frame in running_frames())
+        frames = list(user_frames(self.probe.project))
         place = tuple((frame.f_code.co_filename, frame.f_code.co_name) for frame in frames)
-        lines = tuple(frame.f_lineno for frame in frames[1:]) if len(frames) > 1 else ()
+        lines = tuple(frame.f_lineno for frame in frames[1:])
         key = feed.identity, place, lines, torch.is_grad_enabled()
         source = self._sources[key] = self._sources.pop(key) if key in self._sources else Source()
         if len(self._sources) > _MOST_SOURCES:
@@ -145,7 +155,6 @@ class Sifter(Listener):
         new = Pass(self.shared, source, feed, next(self._serials), peers.Peers(f"{name}-{self._names[name]}"))
         self._forget_old_passes()
         self._passes[feed] = new
-        self._paces.append(new.pace)
         feed.when_dropped(new.close)
         return new
 
@@ -154,7 +163,7 @@ class Sifter(Listener):
         for old in [each for each in self._passes.values() if each.is_over][:-2]:
             self._past_steps += old.pace.skipped_steps()
             self._has_lost_count |= old.pace.has_lost_count
-            self._paces.remove(old.pace)
+            self._has_an_odd_end |= old.has_an_odd_end
             self._short_sizes += [old.rows] if old.skipped else []
             del self._passes[old.feed]
             self._beside.pop(old, None)
@@ -199,8 +208,6 @@ class Sifter(Listener):
 
     def judged(self, check: Check) -> bool:
         """Called for each check that is about to be judged."""
-        if self.probe.count_skipped and check.judge() is not None:  # A survey has no enrichers.
-            self._mark_as_faulted(check)
         if self._gathered.is_short(check.bound_from) and (found := check.judge()) is not None:
             detail = f"{found.op} got {found.value}, allowed {found.rule}, in a tensor made from the batches that ran"
             self.probe.give_up(Reason.SKIPPING, detail)
@@ -220,7 +227,8 @@ class Sifter(Listener):
                     self.probe.sink.fault(facts)
         return False
 
-    def _mark_as_faulted(self, check: Check) -> None:
+    def mark_as_faulted(self, check: Check) -> None:
+        """The batch must not be learnt from, or its like would be skipped."""
         source, handed = state_of(check.tensor).sources, self.flow.current
         if source is not None:
             self.flow.begin(source)
@@ -237,13 +245,17 @@ class Sifter(Listener):
         is_uncounted = self.shared.has_skipped and not (self.shared.is_counted and self.moves_in_step)
         if is_uncounted:
             self.probe.sink.record(Unconfirmed(Doubt.LENGTH))
-        self._mark_as_faulted(check)
-        is_lost = self._has_lost_count or any(pace.has_lost_count for pace in self._paces)
-        if is_lost or (not self._paces and peers.another_rank_has_skipped()):
-            return replace(facts, step=None, job_step=None)
-        return replace(
-            facts, step=self.probe.real_steps, job_step=self.probe.job_step(), is_step_estimated=is_uncounted
-        )
+        facts = replace(facts, step=self.probe.real_steps, job_step=self.probe.job_step())
+        return replace(facts, is_step_estimated=is_uncounted, is_step_known=self._knows_the_step())
+
+    def _knows_the_step(self) -> bool:
+        if not self._passes:
+            return not peers.another_rank_has_skipped()
+        if self._has_lost_count or any(pace.has_lost_count for pace in self._paces):
+            return False
+        has_an_odd_end = self._has_an_odd_end or any(each.has_an_odd_end for each in self._passes.values())
+        lines = self._step_lines if self.probe.skipped_steps() and not self.shared.is_counted else ()
+        return not any(accumulation.may_change(file, line, has_an_odd_end) for file, line in lines)
 
     def _at_exit(self) -> None:
         if self.shared.has_skipped and os.getpid() == self._pid:

@@ -7,10 +7,8 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..frames import syntax_tree
+from ..statements import LOOPS, statements_around
 
-_LOOPS = (ast.While, ast.For)
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef)
 _EXITS = (ast.Break, ast.Return, ast.Raise)
 
 
@@ -26,10 +24,8 @@ class Surroundings(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def surroundings(file: str, line: int) -> Surroundings:
-    path = list(_statements_around(syntax_tree(file), line))
-    scopes = [depth for depth, statement in enumerate(path) if isinstance(statement, _SCOPES)]
-    path = path[scopes[-1] + 1 :] if scopes else path
-    loops = [statement for statement in path if isinstance(statement, _LOOPS)]
+    path = statements_around(file, line)
+    loops = [statement for statement in path if isinstance(statement, LOOPS)]
     open_loop = next((loop for loop in reversed(loops) if _is_open(loop)), None)
     return Surroundings(
         _quiet_answer(path[-1]) if path else None,
@@ -40,19 +36,6 @@ def surroundings(file: str, line: int) -> Surroundings:
         open_loop is not None and open_loop is loops[-1],
         range(loops[-1].lineno, (loops[-1].end_lineno or 0) + 1) if loops and _is_an_exit(path[-1]) else range(0),
     )
-
-
-def _statements_around(node: ast.AST, line: int) -> Iterator[ast.stmt]:
-    """Outermost first. Of `if x: y` on one line, only the `if`."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt):
-            if child.lineno <= line <= (child.end_lineno or 0):
-                yield child
-                if child.lineno < line:
-                    yield from _statements_around(child, line)
-                return
-        elif not isinstance(child, ast.expr):  # A handler or a case.
-            yield from _statements_around(child, line)
 
 
 def _is_an_exit(statement: ast.stmt) -> bool:

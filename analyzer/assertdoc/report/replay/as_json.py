@@ -71,6 +71,8 @@ def _fault(fill: Fill, replay: Replay) -> Json | None:
         types.Fault,
         fault,
         fault.violation,
+        step=fault.step if fault.is_step_known else None,
+        job_step=fault.job_step if fault.is_step_known else None,
         unconfirmed=replay.doubts,
         request=replay.request,
         sample=fault.sample_index,

@@ -186,6 +186,7 @@ def _op(fault: FaultFacts, project: str, with_shape: bool) -> Text:
 def _when(fault: FaultFacts) -> Text:
     step = fault.step if fault.job_step is None else f"{fault.job_step} ({fault.step} since the checkpoint)"
     about = "about " * fault.is_step_estimated
+    step = step if fault.is_step_known else None
     facts = ((f"{about}step", step), ("rank", fault.rank), ("module", fault.module or None))
     text = ", ".join(f"{name} {value}" for name, value in facts if value is not None)
     return dim(text) if text else ()

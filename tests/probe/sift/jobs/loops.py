@@ -52,7 +52,7 @@ def _ran():
 def _finds(action, value, step=BAD, sample=BAD, most=30):
     fault = stop_of(action)
     found = fault.violation.value, fault.step, fault.sample and fault.sample.index
-    assert found == (value, step, sample) and _ran() <= most, (found, _ran())
+    assert found == (value, step, sample) and fault.is_step_known and _ran() <= most, (found, _ran())
 
 
 def warm_up():
@@ -170,7 +170,41 @@ def check_accumulation_that_is_seen_to_grow_leaves_the_step_unknown():
                 job.optimizer.step()
 
     fault = stop_of(train)
-    assert (fault.sample.index, fault.step) == (BAD, None)
+    assert (fault.sample.index, fault.is_step_known) == (BAD, False)
+
+
+def _accumulating(*loaders):
+    job = Job()
+
+    def train():
+        for loader in loaders:
+            for number, ids in enumerate(loader):
+                job.table(ids.cuda()).sum().backward()
+                if number % 4 == 3 or number + 1 == len(loader):
+                    job.optimizer.step()
+
+    return stop_of(train)
+
+
+def check_a_last_step_that_the_sift_misses_leaves_the_step_unknown():
+    assert not _accumulating(_ids(bad=None, count=103), _ids()).is_step_known
+
+
+def check_epochs_of_whole_steps_keep_the_step():
+    fault = _accumulating(_ids(bad=None, count=104), _ids())
+    assert (fault.step, fault.is_step_known) == (104 // 4 + BAD // 4, True)
+
+
+def check_a_scaler_keeps_the_step():
+    job, scaler = Job(), torch.amp.GradScaler()
+
+    def train():
+        for ids in _ids():
+            scaler.scale(job.table(ids.cuda()).sum()).backward()
+            scaler.step(job.optimizer)
+            scaler.update()
+
+    _finds(train, 9)
 
 
 def check_a_loop_that_fetches_ahead():

@@ -1,0 +1,79 @@
+"""Tells from the form of a training loop whether it may change its number of batches to a step, as in a warm-up.
+
+A sift cannot watch that happen, because the loop's counters miss the skipped batches.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from ..statements import LOOPS, statements_around
+
+_ORDERS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+
+
+def may_change(file: str, line: int, has_an_odd_end: bool) -> bool:
+    """For a line that led to an optimiser's step.
+
+    `has_an_odd_end` if an epoch has ended within a step, which `i + 1 == len(loader)` would finish early.
+    """
+    path = statements_around(file, line)
+    loops = [statement for statement in path if isinstance(statement, LOOPS)]
+    return bool(path) and _Conditions((loops or path)[0], line, has_an_odd_end).are_uneven()
+
+
+class _Conditions:
+    """Those under which the loop, or a function that it calls, gets to a line."""
+
+    def __init__(self, scope: ast.stmt, line: int, has_an_odd_end: bool) -> None:
+        self._statements = sorted((n for n in ast.walk(scope) if isinstance(n, ast.stmt)), key=lambda n: n.lineno)
+        self._gates = [node for node in self._statements if isinstance(node, ast.If) and _leads_to(node, line)]
+        self._limits = (*_ORDERS, ast.Eq) if has_an_odd_end else _ORDERS
+        self._restarted = _stored(node for gate in self._gates for node in gate.body if isinstance(node, ast.Assign))
+        self._changing = _stored(n.target for n in self._statements if isinstance(n, (ast.For, ast.AugAssign)))
+        self._uneven: set[str] = set()  # Those that change otherwise than a counter does.
+
+    def are_uneven(self) -> bool:
+        for node in self._statements:
+            if isinstance(node, ast.If) and node not in self._gates and _names(node.test) & self._changing:
+                self._uneven |= _stored([node])
+            elif isinstance(node, ast.Assign) and _names(node.value) & (self._changing | _stored(node.targets)):
+                self._changing |= _stored(node.targets)
+                if self._is_uneven(node.value):
+                    self._uneven |= _stored(node.targets)
+            self._changing |= self._uneven
+        return any(self._is_uneven(gate.test) for gate in self._gates)
+
+    def _is_uneven(self, value: ast.expr) -> bool:
+        bent = (node for node in ast.walk(value) if self._bends(node))
+        return bool(_names(value) & self._uneven) or any(_names(node) & self._changing for node in bent)
+
+    def _bends(self, node: ast.AST) -> bool:
+        """Sums, products and remainders of a counter keep an even pace. So does a count since the last step."""
+        if isinstance(node, ast.Compare):
+            is_periodic = _has_a_remainder(node) or _names(node) & self._restarted
+            sides = [side.value for side in (node.left, *node.comparators) if isinstance(side, ast.Constant)]
+            is_no_count = any(side == 0 or isinstance(side, str) for side in sides)
+            return isinstance(node.ops[0], self._limits) and not (is_periodic or is_no_count)
+        if isinstance(node, ast.Call):
+            return ast.unparse(node.func) != "len"
+        return isinstance(node, ast.IfExp) or isinstance(getattr(node, "op", None), (ast.Div, ast.FloorDiv, ast.Pow))
+
+
+def _leads_to(test: ast.If, line: int) -> bool:
+    """It holds the line, or comes before it as `if i % 4: continue` does."""
+    goes_round = isinstance(test.body[-1], ast.Continue) and _has_a_remainder(test.test)
+    return test.lineno <= line and (line <= (test.end_lineno or 0) or goes_round)
+
+
+def _has_a_remainder(value: ast.expr) -> bool:
+    return any(isinstance(node, ast.Mod) for node in ast.walk(value))
+
+
+def _names(tree: ast.AST, use: type[ast.expr_context] = ast.Load) -> set[str]:
+    return {ast.unparse(node) for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), use)}
+
+
+def _stored(trees: Iterable[ast.AST]) -> set[str]:
+    return {name for tree in trees for name in _names(tree, ast.Store)}
