@@ -20,12 +20,8 @@ _LARGEST_BY_VALUE = 1 << 16  # Bytes.
 
 @contextlib.contextmanager
 def unprobed() -> Iterator[None]:
-    outer, thread.unprobed = thread.unprobed, True
-    try:
-        with internals.no_modes():
-            yield
-    finally:
-        thread.unprobed = outer
+    with thread.setting("unprobed", True), internals.no_modes():
+        yield
 
 
 def needs_the_probe(data: object) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ..mistakes import foreign_code
 from ..patching import AnyFunction
 from ..pipeline import Args, Kwargs, own_state_of
 from .bare import unprobed
@@ -29,7 +30,8 @@ def encode(flow: Flow, tokenize: AnyFunction, args: Args, kwargs: Kwargs) -> Any
 
     def again(*new: list[str]) -> list[Tensor]:
         call = {**others, **dict(zip(texts, new))}
-        return _tensors(tokenize(*(call[at] for at in range(len(args))), **{key: call[key] for key in kwargs}))
+        with foreign_code():
+            return _tensors(tokenize(*(call[at] for at in range(len(args))), **{key: call[key] for key in kwargs}))
 
     for entry in flow.log.since(before) or ():  # The tensors no longer count as coming from out of sight.
         entry.outputs = ()

@@ -44,17 +44,17 @@ class Pace:
     """The rhythm of the job's steps in one pass: (1,) as a rule, and (0, 0, 0, 1) when it accumulates gradients."""
 
     def __init__(self, steps: Callable[[], int], earlier: tuple[int, ...] | None) -> None:
-        self.rhythm: tuple[int, ...] | None = None  # From the first handed. Empty where there is none to be found.
+        self.rhythm: tuple[int, ...] | None = None  # From the first batch. Empty where there is none to be found.
         self.current: HandedBatch | None = None
         self.waiting: collections.deque[HandedBatch] = collections.deque()
+        self.is_open = False  # The job is still working on the current batch.
         self.trains = False  # A backward pass has followed one of its batches.
         self.counts = True  # Of loaders that are read side by side, only one does.
         self.has_learnt = False  # A new batch has passed.
         self._steps, self._earlier = steps, earlier
         self._history: list[int] = []
-        self._first = 0  # The number of the handed with which the history starts.
-        self._is_open = False
-        self._began = 0  # The job's steps before the current handed.
+        self._first = 0  # The number of the batch with which the history starts.
+        self._began = 0  # The job's steps before the current batch.
 
     @property
     def period(self) -> int:
@@ -62,13 +62,8 @@ class Pace:
 
     @property
     def is_busy(self) -> bool:
-        current = self.current
-        is_working = self._is_open and current is not None and current.is_awaited
+        is_working = self.is_open and self.current is not None and self.current.is_awaited
         return is_working or any(handed.is_awaited for handed in self.waiting)
-
-    @property
-    def is_between_batches(self) -> bool:
-        return not self._is_open
 
     @property
     def has_lost_count(self) -> bool:
@@ -84,7 +79,7 @@ class Pace:
         while handed.thread is None and self.waiting:
             self._close()
             self.current = self.waiting.popleft()
-            self.current.thread, self._is_open, self._began = threading.get_ident(), True, self._steps()
+            self.current.thread, self.is_open, self._began = threading.get_ident(), True, self._steps()
             if self.current is not handed:
                 self.current.drop_fields()
 
@@ -93,9 +88,9 @@ class Pace:
             self._close()
 
     def _close(self) -> None:
-        if self._is_open and len(self._history) < _LONGEST_HISTORY:
+        if self.is_open and len(self._history) < _LONGEST_HISTORY:
             self._history.append(self._steps() - self._began)
-        self._is_open = False
+        self.is_open = False
 
     def find_rhythm(self, fewest: int) -> bool:
         """Whether skipping may start. A new rhythm must have shown twice, and over the `fewest` batches."""
@@ -126,7 +121,7 @@ class Pace:
         return all(history[at] == rhythm[at % len(rhythm)] for at in range(0 if history[0] else 1, len(history)))
 
     def _ahead(self, number: int, batches: int) -> int:
-        """The steps that the job would take on so many batches, from the handed of this number."""
+        """The steps that the job would take on so many batches, from the one of this number."""
         rhythm = self.rhythm or self._earlier or (0,)
         whole, rest = divmod(batches, len(rhythm))
         return whole * sum(rhythm) + sum(rhythm[(number - self._first + at) % len(rhythm)] for at in range(rest))
@@ -136,7 +131,7 @@ class Pace:
         handed = self.current
         if handed is None or not handed.skipped or not self.counts:
             return 0
-        has_stepped = not self._is_open or self._steps() > self._began
+        has_stepped = not self.is_open or self._steps() > self._began
         return self._ahead(handed.number + has_stepped, handed.skipped)
 
     def position_after(self, steps: int) -> int | None:
@@ -144,7 +139,7 @@ class Pace:
         handed, total = self.current, sum(self.rhythm or ())
         if handed is None or not total:
             return None
-        position = handed.number + handed.skipped + (not self._is_open or self._steps() > self._began)
+        position = handed.number + handed.skipped + (not self.is_open or self._steps() > self._began)
         whole = max(0, (steps - 1) // total)
         batches = whole * self.period
         while self._ahead(position, batches) < steps:

@@ -34,7 +34,7 @@ class Source:
         """From the batches that the job has finished with. One that faulted stays new, so that its like will run."""
         for handed in self.unlearnt:
             pace, together = handed.pace, [handed, *handed.followers]
-            if handed.leader is None and handed.thread and (handed is not pace.current or pace.is_between_batches):
+            if handed.leader is None and handed.thread and (handed is not pace.current or not pace.is_open):
                 given = [each.fields for each in together if each.fields]
                 copies = [each.copy for each in together if each.copy and not each.has_faulted]
                 if len(copies) == len(together) and (entries := flow.entries_for(handed)) is not None:

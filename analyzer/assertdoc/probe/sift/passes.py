@@ -78,7 +78,7 @@ class Pass(Reader):
         if item.is_the_end:
             self._has_run_out = True
             return self._after_the_end(fetch)
-        return self.hand_over(item, through, is_awaited, self.skipped)
+        return self.hand_over(item, through, is_awaited)
 
     def _may_skip(self, others: Sequence[Pass]) -> bool:
         for other in others:
@@ -242,7 +242,7 @@ class Pass(Reader):
     def _repeat(self, fetch: Fetch) -> tuple[Batch, Any]:
         """A batch that stands for a skipped one."""
         self.skipped = max(self.skipped - 1, 0)
-        return self.hand_over(self.again(), fetch, False, self.skipped)
+        return self.hand_over(self.again(), fetch, is_awaited=False)
 
 
 def _places(members: Sequence[Pass], number: int) -> Iterator[tuple[Pass, int]]:

@@ -49,9 +49,10 @@ class Reader:
         self.is_over = False
         self.is_beside = False  # The job takes turns with another loader.
         self._loaded = 0
-        dataset = feed.dataset()
-        if feed.is_indexed and not source.drawn and hasattr(dataset, "__len__") and len(dataset) <= _MOST_SAMPLES:
-            source.drawn = bytearray(len(dataset))
+        if feed.is_indexed and not source.drawn:
+            with dispensable(), foreign_code():  # With a sampler of its own, a dataset needs no length.
+                samples = len(feed.dataset())
+                source.drawn = bytearray(samples if samples <= _MOST_SAMPLES else 0)
         self._drawn_before = self._drawn_last_lap = self._count_drawn()
         # A sampler may never end. It has then gone a lap once it has drawn this rank's share of the samples.
         self._lap = self._rest_of_lap = -(-len(source.drawn) // ranks())
@@ -93,15 +94,12 @@ class Reader:
     def _load(self) -> Item:
         try:
             if self.source.needs_the_probe:
-                thread.unprobed = False
-                with self.shared.probe.mode.watching():
+                with thread.setting("unprobed", False), self.shared.probe.mode.watching():
                     batch, data = self.feed.read()
             else:
                 batch, data = self.feed.read()
         except Exception as error:
             return Item(error=error)
-        finally:
-            thread.unprobed = True
         return Item(batch, data, _fields(data))
 
     def take(self, fetch: Fetch) -> tuple[Item, Fetch | None]:
@@ -191,7 +189,7 @@ class Reader:
             data = copy.deepcopy(data)
         return Item(Batch(self.feed, batch.indices), data, _fields(data))
 
-    def hand_over(self, item: Item, fetch: Fetch | None, is_awaited: bool, skipped: int) -> tuple[Batch, Any]:
+    def hand_over(self, item: Item, fetch: Fetch | None, is_awaited: bool) -> tuple[Batch, Any]:
         """With `fetch`, for a batch that the other listeners have yet to see."""
         if item.error is not None:
             raise item.error
@@ -207,7 +205,7 @@ class Reader:
         pace = self.pace
         with unprobed():
             is_awaited = is_awaited or (not self.is_beside and self.is_new([item]))
-            handed = self.latest = HandedBatch(pace, fields, self.given, skipped, is_awaited)
+            handed = self.latest = HandedBatch(pace, fields, self.given, self.skipped, is_awaited)
             if fields is not None:
                 self.rows += len(batch.indices) or _rows_of(fields)
                 if len(pace.waiting) < (_MOST_KEPT if pace.current is None or not is_awaited else _MOST_WAITING):

@@ -233,12 +233,12 @@ class Sifter(Listener):
         if source is not None:
             self.flow.begin(source)
             source.has_faulted = True
-        elif handed is None or handed.pace.is_between_batches or not handed.is_awaited:
+        elif handed is None or not handed.pace.is_open or not handed.is_awaited:
             waiting = (each for pace in reversed(self._paces) for each in pace.waiting if each.is_awaited)
             if (awaited := next(waiting, None)) is not None:  # As with positions, which are made from a shape.
                 self.flow.begin(awaited)
         for pace in self._paces:
-            if pace.current is not None and not pace.is_between_batches:
+            if pace.current is not None and pace.is_open:
                 pace.current.has_faulted = True
 
     def enrich(self, facts: FaultFacts, check: Check) -> FaultFacts:

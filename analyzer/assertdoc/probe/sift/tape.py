@@ -127,7 +127,7 @@ class Tape:
                 slots[key_of(value)] = len(names)
                 names.append(("buffer", len(names)))
                 self._buffers.append(value)
-        self._steps: list[_Step] = []
+        self.steps: list[_Step] = []
         made: dict[object, int] = {}
         self._field_of = {at: at for at in range(len(fields.values))}  # For each slot that holds a field's values.
         for entry in found.entries:
@@ -142,20 +142,17 @@ class Tape:
             if not is_pure or step.spot or same not in made:  # Each layer of a model may do the same.
                 made[same] = len(names)
                 names += [(step.name, at) for at in range(len(outputs))]
-                self._steps.append(step)
+                self.steps.append(step)
                 if outputs and _only_moves(entry) and step.inputs and step.inputs[0][1] in self._field_of:
                     self._field_of[made[same]] = self._field_of[step.inputs[0][1]]
             slots.update((key_of(tensor), made[same] + at) for at, tensor in enumerate(outputs))
-        self.name = hash(tuple(step.name for step in self._steps))
-        self.inputs = {slot for step in self._steps for _, slot in step.inputs}
-        self._is_random = any(step.op and step.op.is_random for step in self._steps)
+        self.name = hash(tuple(step.name for step in self.steps))
+        self.inputs = {slot for step in self.steps for _, slot in step.inputs}
+        self._is_random = any(step.op and step.op.is_random for step in self.steps)
         self._fitted: list[list[_Number]] = []
         self._ranges: Ranges = {}
         self._is_fixed = True
         self._limits: tuple[object, list[tuple[int, IndexRange]]] | None = None
-
-    def __len__(self) -> int:
-        return len(self._steps)
 
     def learn(self, fields: Fields, earlier: Tape | None, ranges: Ranges) -> None:
         """From the batch that it was made from. `earlier` has the same name, and `ranges` are those of all tapes."""
@@ -165,7 +162,7 @@ class Tape:
         values = self._start(fields)
         sizes, seen = _sizes(values), self._widen(ranges, _named_sizes(fields))
         try:
-            for at, step in enumerate(self._steps):
+            for at, step in enumerate(self.steps):
                 if at == len(self._fitted):
                     self._fitted.append([_Number(value, sizes) for value in step.given])
                 for number, value in zip(self._fitted[at], step.given):
@@ -176,9 +173,9 @@ class Tape:
                 seen += self._widen(ranges, _compute(step, values, sizes))
         finally:
             torch.default_generator.set_state(state)
-        if self._is_fixed and len(self._field_of) == len(values) and not any(step.is_read for step in self._steps):
+        if self._is_fixed and len(self._field_of) == len(values) and not any(step.is_read for step in self.steps):
             field_of = {id(value): self._field_of[slot] for slot, value in enumerate(values)}
-            checks = [check for step in self._steps if step.op for check in step.make_checks(values)]
+            checks = [check for step in self.steps if step.op for check in step.make_checks(values)]
             limits = [(field_of[id(c.tensor)], c) for c in checks if type(c) is IndexRange and id(c.tensor) in field_of]
             self._limits = (_named_sizes(fields), limits) if len(limits) == len(checks) else None
 
@@ -209,7 +206,7 @@ class Tape:
             return outcome
         values, passed = self._start(fields), []
         sizes = None if self._is_fixed else _sizes(values)
-        for step in self._steps:
+        for step in self.steps:
             for (holder, key), number in step.varying:
                 holder[key] = number.predict(sizes or [], seen)
                 if holder[key] is None:

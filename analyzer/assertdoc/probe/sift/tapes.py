@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from ..loaders import Path
+from ..mistakes import report
 from ..pipeline import internals
 from .fields import Fields
 from .op_log import Entry, slice_of
@@ -16,6 +17,7 @@ from .tape import Outcome, Ranges, Tape
 
 _MOST_TAPES = 16  # For one layout. A job that does more different things with its batches runs them all.
 _MOST_STEPS = 1000
+_REFUSALS = (RuntimeError, IndexError, ValueError)  # What ops raise.
 _MOST_WORDS = 1 << 22
 _LARGEST_FOLLOWED = 1 << 16  # Elements.
 _PROOFS = 4  # That a field has changed while nothing that came from Python did.
@@ -43,7 +45,9 @@ class Tapes:
             return True
         try:
             outcomes = [tape.play(fields, self._ranges) for tape in tapes.values()]
-        except Exception:  # The job will meet this error itself, if it is real.
+        except Exception as error:
+            if not isinstance(error, _REFUSALS):  # The job will meet one of those itself, if it is real.
+                report(error)
             return True
         return Outcome.MAY_FAIL in outcomes or Outcome.PASSES not in outcomes
 
@@ -70,7 +74,7 @@ class Tapes:
         """The job has run these fields, and no check failed. `copy` has their values from before."""
         found, tapes = slice_of(entries, given.values), self._tapes.setdefault(_layout(copy), {})
         tape = Tape(found, given) if len(tapes) <= _MOST_TAPES else None
-        if tape is None or len(tape) > _MOST_STEPS:
+        if tape is None or len(tape.steps) > _MOST_STEPS:
             return
         tape.learn(copy, tapes.get(tape.name), self._ranges)
         self.version += tape.name not in tapes

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import random
 import re
-import traceback
 from collections import Counter
 from types import FrameType
 
 from ...protocol.facts import DECIDED, LOGGED, Branch, Frame, StandInRead
 from ...protocol.settings import ERRATIC
-from ..frames import is_user_file
+from ..frames import is_user_file, running_frames, user_frames
 from ..pipeline import Probe
 from ..pipeline.sites import Sites
 from .loops import Loops
@@ -47,15 +46,14 @@ class Exits:
     def read_unseen(self) -> None:
         """The job got a plain integer, so nothing tells what it is compared with, as in `words[token] == "</s>"`."""
         frame = asking_frame()
-        lines = surroundings(frame.f_code.co_filename, frame.f_lineno or 0).may_end
+        lines = surroundings(frame).may_end
         if lines and is_user_file(frame.f_code.co_filename, self._probe.project):
             self._unseen_exit = frame, lines
 
     def may_have_left(self) -> int | None:
         """The first line of a running loop that real values might have ended by now, though no stand-in did."""
         frame, lines = self._unseen_exit or (None, range(0))
-        is_running = frame is not None and any(frame is live for live, _ in traceback.walk_stack(asking_frame()))
-        return lines[0] if frame is not None and is_running and frame.f_lineno in lines else None
+        return lines[0] if frame is not None and frame.f_lineno in lines and frame in running_frames() else None
 
     def decide(self, answer: bool, question: str, is_above: bool | None = None) -> bool:
         """The job asked what only skipped values could answer. `is_above` is for a comparison with a threshold."""
@@ -108,18 +106,11 @@ class Exits:
 
     def _quiet_answer(self, asker: FrameType) -> bool | None:
         """A healthy job passes its own assertions. An exception that the job expects is a branch like any other."""
-        here = surroundings(asker.f_code.co_filename, asker.f_lineno or 0)
-        answer = here.quiet_answer
-        frame = asker if answer is not None and is_user_file(asker.f_code.co_filename, self._probe.project) else None
-        while frame is not None:
-            file = frame.f_code.co_filename
-            if (
-                is_user_file(file, self._probe.project)
-                and here.raises in surroundings(file, frame.f_lineno or 0).catches
-            ):
-                return None
-            frame = frame.f_back
-        return answer
+        here = surroundings(asker)
+        if here.quiet_answer is None or not is_user_file(asker.f_code.co_filename, self._probe.project):
+            return here.quiet_answer
+        is_caught = any(here.raises in surroundings(frame).catches for frame in user_frames(self._probe.project))
+        return None if is_caught else here.quiet_answer
 
     def _place(self, frame: FrameType, detail: object) -> int:
         return place_id(self._sites.here(), frame.f_code.co_name, frame.f_lineno, detail)

@@ -5,6 +5,7 @@ Once such a loop has turned for long enough, it gets each other kind of stand-in
 
 from __future__ import annotations
 
+import traceback
 from dataclasses import dataclass
 from types import FrameType
 
@@ -41,17 +42,11 @@ class Loops:
 
     def _open_loops(self, reader: FrameType) -> list[tuple[FrameType, int, bool]]:
         """Up to the job's outermost frame: above it are the event loops of notebooks and test runners."""
-        frames, end = [], None
-        frame: FrameType | None = reader
-        while frame is not None:
-            if not is_probe_file(frame.f_code.co_filename):
-                frames.append(frame)
-                if is_user_file(frame.f_code.co_filename, self._probe.project):
-                    end = len(frames)
-            frame = frame.f_back
+        frames = [frame for frame, _ in traceback.walk_stack(reader) if not is_probe_file(frame.f_code.co_filename)]
+        own = (n for n, frame in enumerate(frames, 1) if is_user_file(frame.f_code.co_filename, self._probe.project))
         found, is_nested = [], False
-        for frame in frames[:end]:
-            around = surroundings(frame.f_code.co_filename, frame.f_lineno or 0)
+        for frame in frames[: max(own, default=None)]:
+            around = surroundings(frame)
             if around.open_loop is not None:
                 found.append((frame, around.open_loop, around.is_innermost and not is_nested))
             is_nested |= around.in_loop

@@ -31,7 +31,8 @@ class Skim:
         probe.sink.excuse_with(exits.excuse)
         reads.install(probe, self.stand_ins, exits, self.numbers)
         weights.install(probe, self.kernels)
-        saving.install(patches)
+        saving.install_pickling(patches)
+        saving.install_storages(patches)
         shortcuts.install(patches)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -29,23 +28,20 @@ class Numbers(NamedTuple):
 
 
 def install(probe: Probe, stand_ins: StandIns, exits: Exits, numbers: Numbers) -> None:
-    def reads(name: str) -> Callable[[AnyFunction], None]:
-        """The decorated function gets the tensor and the value that was read, and returns what the job gets."""
+    def reads(name: str, handle: AnyFunction) -> None:
+        """`handle` gets the tensor and the value that was read, and returns what the job gets."""
         original = getattr(Tensor, name)
 
-        def decorate(handle: AnyFunction) -> None:
-            @method(probe.patches, name)
-            def read(self: Tensor, *args: Any, **kwargs: Any) -> Any:
-                mark = mark_of(self)
-                is_assumed_number = mark == ASSUMED and name == "item" and self.is_floating_point()  # A loss scale.
-                if mark < GUESSED and not is_assumed_number:
-                    return original(self, *args, **kwargs)
-                with internals.no_dispatch(), torch.no_grad():
-                    value = original(stand_ins.fill(self), *args, **kwargs)
-                is_the_probe = not internals.mode_count()  # The mode is off while it handles an op.
-                return value if is_the_probe else handle(self, value)
-
-        return decorate
+        @method(probe.patches, name)
+        def read(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+            mark = mark_of(self)
+            is_assumed_number = mark == ASSUMED and name == "item" and self.is_floating_point()  # A loss scale.
+            if mark < GUESSED and not is_assumed_number:
+                return original(self, *args, **kwargs)
+            with internals.no_dispatch(), torch.no_grad():
+                value = original(stand_ins.fill(self), *args, **kwargs)
+            is_the_probe = not internals.mode_count()  # The mode is off while it handles an op.
+            return value if is_the_probe else handle(self, value)
 
     def dressed(value: Any) -> Any:
         if type(value) is float:
@@ -70,18 +66,15 @@ def install(probe: Probe, stand_ins: StandIns, exits: Exits, numbers: Numbers) -
         raise_marks(tensor, GUESSED)  # The job may write to it unseen, which would void its span.
         return out_of_sight(tensor, value)
 
-    @reads("__bool__")
-    def truth(tensor: Tensor, value: bool) -> bool:
-        return exits.decide(value, "truth")
-
+    reads("__bool__", lambda tensor, value: exits.decide(value, "truth"))
     for name in ("item", "tolist"):
-        reads(name)(number)
+        reads(name, number)
     for name in ("numpy", "__dlpack__"):
-        reads(name)(array)
+        reads(name, array)
     for name in ("__float__", "__complex__"):
-        reads(name)(out_of_sight)
+        reads(name, out_of_sight)
     for name in ("__int__", "__index__"):
-        reads(name)(plain_integer)
+        reads(name, plain_integer)
 
     @probe.patches.wrap("torch._tensor_str", "_str")
     def text(original: AnyFunction, tensor: Tensor, **options: Any) -> Any:

@@ -30,12 +30,7 @@ def skimmed_by_assertdoc(values: Any, form: Any, ordinal: int | None, requires_g
     return tensor.requires_grad_(requires_grad)
 
 
-def install(patches: Patches) -> None:
-    _install_pickling(patches)
-    _install_storages(patches)
-
-
-def _install_pickling(patches: Patches) -> None:
+def install_pickling(patches: Patches) -> None:
     rebuild: Any = skimmed_by_assertdoc
     rebuild.__module__ = "torch._utils"
     patches.add("torch._utils", {"skimmed_by_assertdoc": rebuild})
@@ -64,7 +59,7 @@ def _install_pickling(patches: Patches) -> None:
         return loaded
 
 
-def _install_storages(patches: Patches) -> None:
+def install_storages(patches: Patches) -> None:
     @patches.wrap(STORAGE, "clone")
     def clone(original: AnyFunction, storage: Any) -> Any:
         if stored_state(storage).mark != HOLLOW:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Iterator
+from types import FrameType
 from typing import NamedTuple
 
 from ..statements import LOOPS, statements_around
@@ -22,8 +23,12 @@ class Surroundings(NamedTuple):
     may_end: range = range(0)  # The lines of the loop that this line's test can end.
 
 
+def surroundings(frame: FrameType) -> Surroundings:
+    return _surroundings(frame.f_code.co_filename, frame.f_lineno or 0)
+
+
 @functools.lru_cache(maxsize=4096)
-def surroundings(file: str, line: int) -> Surroundings:
+def _surroundings(file: str, line: int) -> Surroundings:
     path = statements_around(file, line)
     loops = [statement for statement in path if isinstance(statement, LOOPS)]
     open_loop = next((loop for loop in reversed(loops) if _is_open(loop)), None)

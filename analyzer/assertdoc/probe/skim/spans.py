@@ -6,6 +6,7 @@ loses it.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Optional
@@ -227,33 +228,26 @@ def _clamped(call: Kwargs) -> list[Found]:
     return [span]
 
 
-def _combined(operation: Callable[[int, int], int], left: Found, right: Found) -> Found:
+def _combined(operation: Callable[..., int], *operands: Found) -> Found:
     """For an operation whose extremes lie at the ends of its operands' spans."""
-    if left is None or right is None:
+    ends = [span.ends for span in operands if span is not None]
+    if len(ends) < len(operands):
         return None
-    corners = [operation(a, b) for a in left.ends for b in right.ends]
+    corners = list(itertools.starmap(operation, itertools.product(*ends)))
     return Span(min(corners), max(corners))
 
 
-def _operand(value: Any) -> Found:
-    return Span(value, value) if type(value) is int else span_of(value)
+def _arithmetic(operation: Callable[[int, int, int], int]) -> Rule:
+    def operand(value: Any) -> Found:
+        return Span(value, value) if type(value) is int else span_of(value)
+
+    return lambda call: [_combined(operation, *map(operand, (call["self"], call["other"], call.get("alpha", 1))))]
 
 
-def _arithmetic(name: str, operation: Callable[[int, int], int]) -> None:
-    @_rule(name)
-    def rule(call: Kwargs) -> list[Found]:
-        other = _combined(operator.mul, _operand(call["other"]), _operand(call.get("alpha", 1)))
-        return [_combined(operation, span_of(call["self"]), other)]
-
-
-_arithmetic("add", operator.add)
-_arithmetic("sub", operator.sub)
-_arithmetic("mul", operator.mul)
-
-
-@_rule("rsub")
-def _subtracted_from(call: Kwargs) -> list[Found]:
-    return [_combined(operator.sub, _operand(call["other"]), span_of(call["self"])) if call["alpha"] == 1 else None]
+_rule("add")(_arithmetic(lambda left, right, alpha: left + alpha * right))
+_rule("sub")(_arithmetic(lambda left, right, alpha: left - alpha * right))
+_rule("rsub")(_arithmetic(lambda left, right, alpha: right - alpha * left))
+_rule("mul")(_arithmetic(lambda left, right, _: left * right))
 
 
 @_rule("div")

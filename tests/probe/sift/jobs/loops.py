@@ -377,6 +377,14 @@ def check_augmented_epochs_are_read_whole():
     assert stop_of(lambda: [job.train(loader) for _ in range(3)]).step == 2 * ROWS + BAD
 
 
+def check_a_dataset_that_refuses_to_give_its_length():
+    class Unsized(Rows):
+        def __len__(self):
+            raise NotImplementedError
+
+    assert stop_of(lambda: Job().train(DataLoader(Unsized(_ids().dataset.make), sampler=range(ROWS)))).step == BAD
+
+
 def check_a_pass_that_only_counts_gets_every_batch():
     assert sum(len(ids) for ids in _ids(count=40)) == 40
 
