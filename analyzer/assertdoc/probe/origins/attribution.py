@@ -10,6 +10,7 @@ from torch import Tensor
 from ...protocol.facts import Sample
 from ..frames import variables
 from ..loaders import Batch
+from ..mistakes import dispensable, foreign_code
 from ..pipeline import counting
 from ..pipeline.sites import describe_spot
 from .batches import NOBODY, PADDING
@@ -62,7 +63,9 @@ def describe_samples(members: list[Member], project: str) -> list[Sample]:
     for batch, row in members:
         feed, (dataset, index) = batch.feed, batch.source_of(row)
         kind, name = (feed.kind, None) if dataset is None else (type(dataset).__name__, names.get(id(dataset)))
-        length = len(dataset) if feed.is_indexed and hasattr(dataset, "__len__") else None
+        length = None
+        with dispensable(), foreign_code():
+            length = len(dataset) if feed.is_indexed else None
         loader = describe_spot(feed.site)
         samples.append(Sample(index, batch.index_of(row), kind, name, length, loader, feed.epoch, not feed.is_indexed))
     return samples

@@ -382,7 +382,7 @@ def check_a_dataset_that_refuses_to_give_its_length():
         def __len__(self):
             raise NotImplementedError
 
-    assert stop_of(lambda: Job().train(DataLoader(Unsized(_ids().dataset.make), sampler=range(ROWS)))).step == BAD
+    _finds(lambda: Job().train(DataLoader(Unsized(_ids().dataset.make), sampler=range(ROWS))), 9)
 
 
 def check_a_pass_that_only_counts_gets_every_batch():
