@@ -1,8 +1,11 @@
 """Each format finds a planted label, changes it, and drops its record where that is possible."""
 
+import io
 import pickle
 import random
 import sys
+import tarfile
+import zipfile
 
 import pytest
 from records.writers import FORMATS
@@ -89,3 +92,34 @@ def test_a_missing_number_is_found_however_it_is_spelt(tmp_path, spelling):
 def test_a_text_is_found_however_it_is_escaped(tmp_path, written):
     (tmp_path / "a.jsonl").write_text(f'{{"text": "so"}}\n{{"text": "{written}"}}\n')
     assert [record.line for record, _ in _holders(tmp_path / "a.jsonl", "</think>")] == [2]
+
+
+SHARD = {f"{n}.{kind}": content for n in range(6) for kind, content in [("cls", b"1"), ("in.jpg", b"\xff\xd8\n.")]}
+
+
+@pytest.mark.parametrize(
+    ("members", "gone"),
+    [
+        (SHARD | {"3.cls": b"77"}, {"3.cls", "3.in.jpg"}),
+        (SHARD | {"3.cls": b"1\n77\n"}, set()),
+        ({"train.json": b'[{"label": 77}, {"label": 1}]', "train.txt": b"notes"}, set()),
+    ],
+    ids=["a shard's sample", "one of a sample's labels", "a table on one line"],
+)
+def test_dropping_a_record_of_an_archive_takes_only_its_own_members(tmp_path, members, gone):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        for name, content in members.items():
+            (entry := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    ((record, _),) = _holders(tmp_path / "a.tar", BAD)
+    with tarfile.open(changed := _rewritten(tmp_path / "a.tar", record, None)) as archive:
+        assert (members.keys() - archive.getnames(), _holders(changed, BAD)) == (gone, [])
+
+
+def test_a_workbook_is_not_rewritten_without_its_macros(tmp_path):
+    FORMATS["a.xlsx"][0](path := tmp_path / "a.xlsm", [{"size": 0.5, "label": BAD}, {"size": 1.5, "label": 0}])
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("xl/vbaProject.bin", b"macros")
+    ((record, _),) = _holders(path, BAD)
+    with pytest.raises(Unreadable, match="macros"):
+        _rewritten(path, record, None)

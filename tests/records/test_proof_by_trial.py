@@ -109,15 +109,20 @@ def test_keep_going_gives_the_records_that_reach_the_check(project, column, valu
 
 
 @pytest.mark.slow
-def test_keep_going_lists_no_record_whose_index_counts_from_the_end(project):
+@pytest.mark.parametrize(
+    "use",
+    ["table[slots]", "table.gather(0, slots[slots >= 0])", "table.gather(0, slots.where(slots != -1, 0))"],
+    ids=["from the end", "dropped", "replaced"],
+)
+def test_keep_going_lists_no_record_whose_minus_one_does_no_harm(project, use):
     project.write("a.csv", "name,slot\n" + "".join(f"n{n},{9 if n in (20, 31) else n % 5 - 1}\n" for n in range(40)))
     project.write(
         "train.py",
-        """
+        f"""
         import csv, torch
-        slots = [int(row["slot"]) for row in csv.DictReader(open("a.csv"))]
-        for batch in torch.utils.data.DataLoader(slots, 8):
-            torch.ones(4).cuda()[batch.cuda()]
+        for batch in torch.utils.data.DataLoader([int(row["slot"]) for row in csv.DictReader(open("a.csv"))], 8):
+            table, slots = torch.ones(4).cuda(), batch.cuda()
+            {use}
         """,
     )
     (site,) = project.replay("python", "train.py", flags=("--keep-going",)).report["keep_going"]["sites"]

@@ -9,6 +9,10 @@ import pytest
 from loopback_hub import Hub
 from replay_project import ASSERTDOC, FAULT
 
+from assertdoc.protocol.kept_files import DOWNLOADS, SEALED_AT
+from assertdoc.protocol.settings import Layout
+from assertdoc.replay.kept_folder import keep_finished
+
 pytestmark = pytest.mark.slow
 
 WEIGHTS = "model.safetensors"
@@ -124,3 +128,15 @@ def test_a_replay_sees_an_edit_to_a_function_that_a_map_calls(project):
         )
     assert outcomes == ["clean", "fault", "clean"]
     assert not list(project.scratch.glob("assertdoc-maps-*"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="reads a folder's mode")
+def test_downloads_are_private_where_run_has_made_the_folder_before(tmp_path, monkeypatch):
+    (kept := tmp_path / "kept").mkdir(0o755)
+    monkeypatch.setenv("ASSERTDOC_CACHE", str(kept))
+    layout = Layout(str(tmp_path / "scratch"))
+    (download := Path(layout.kept, DOWNLOADS, "0" * 32)).parent.mkdir(parents=True)
+    download.write_text("weights")
+    os.utime(download, (SEALED_AT, SEALED_AT))
+    assert keep_finished(layout, "", 0).size == len("weights")
+    assert (kept / DOWNLOADS).stat().st_mode & 0o077 == 0

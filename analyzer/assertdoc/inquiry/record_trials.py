@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from assertdoc.common.stored_values import value_of
 from assertdoc.protocol.clues import Clues, ListBadValues
-from assertdoc.protocol.facts import FaultFacts, Undecided
+from assertdoc.protocol.facts import FaultFacts, Number, Undecided
 from assertdoc.protocol.reasons import Reason
 from assertdoc.protocol.way import Way
 from assertdoc.records.data_files import DataFile, DataFiles, Found
@@ -93,12 +94,18 @@ class RecordTrials:
     def all_by_marking(self, holders: Sequence[Found], offset: float) -> list[Found]:
         """Those whose marks reach the check in a run that goes on past its faults."""
         check = self._fault.violation
+        if len({value for found in holders for _, value in found.cells}) > 1:
+            # A job may drop or replace one value, such as -1, and a mark in its place would get past that.
+            met = self._bad_values_with(())
+            holders = [f for f in holders if any(value_of(float(value) + offset) in met for _, value in f.cells)]
         bad_numbers = itertools.filterfalse(check.allows, itertools.count((check.bound or 1) + 1))
         marks = dict(zip(bad_numbers, holders, strict=False))
-        edits = [(found, dict.fromkeys(found.cells, mark - offset)) for mark, found in marks.items()]
-        sites = self._sites_with(edits, ListBadValues())
-        seen = {value for site in sites if self._is_same_site(site.first) for value in site.bad_values}
+        seen = self._bad_values_with([(f, dict.fromkeys(f.cells, mark - offset)) for mark, f in marks.items()])
         return [found for mark, found in marks.items() if mark in seen]
+
+    def _bad_values_with(self, edits: Edits) -> set[Number]:
+        sites = self._sites_with(edits, ListBadValues())
+        return {value for site in sites if self._is_same_site(site.first) for value in site.bad_values}
 
     def by_mending(self, suspects: Sequence[Found], mend: Mend) -> Found | None:
         """One that causes the fault by itself. The likeliest is tried first, and then halves."""

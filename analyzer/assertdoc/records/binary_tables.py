@@ -5,6 +5,7 @@ import functools
 import itertools
 import shutil
 import sqlite3
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -125,8 +126,8 @@ class Workbook:
         import openpyxl
 
         book = openpyxl.load_workbook(file, data_only=True)  # Saved formulas would lose their results.
-        if None in edits.values() and _has_formulas(openpyxl.load_workbook(file)):
-            raise Unreadable("has formulas, which would be lost")
+        if None in edits.values() and _holds_more_than_values(file):  # A fix offers the file without a row to the user.
+            raise Unreadable("has formulas, macros or charts, which would be lost")
         for sheet in book.worksheets:
             for record in [record for record in _sheet_records(sheet) if (sheet.title, record.number) in edits][::-1]:
                 if (edit := edits[sheet.title, record.number]) is None:
@@ -137,8 +138,13 @@ class Workbook:
         book.save(out)
 
 
-def _has_formulas(book: Any) -> bool:
-    return any(cell.data_type == "f" for sheet in book.worksheets for row in sheet.iter_rows() for cell in row)
+def _holds_more_than_values(file: IO[bytes]) -> bool:
+    import openpyxl
+
+    if any(name.startswith(("xl/vba", "xl/drawings", "xl/pivot")) for name in zipfile.ZipFile(file).namelist()):
+        return True
+    sheets = openpyxl.load_workbook(file).worksheets
+    return any(cell.data_type == "f" for sheet in sheets for row in sheet.iter_rows() for cell in row)
 
 
 def _sheet_records(sheet: Any) -> Iterator[Record]:

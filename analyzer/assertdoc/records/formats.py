@@ -28,6 +28,7 @@ _SIGNATURES: dict[bytes, Format] = {
 }
 _SUFFIXES: dict[str, Format] = {".xlsx": Workbook(), ".xlsm": Workbook(), ".bmp": Mask(), ".xml": XmlDocument()}
 _TORCH_SAVE = re.compile(rb".{30}[^/]+/data\.pkl", re.DOTALL)  # The first member's name.
+_FEWEST_IN_A_SHARD = 8  # Fewer members are whole tables, such as train.json and test.json.
 _MEMBER = "!"  # Between a member's name and a part of that member.
 
 
@@ -112,6 +113,11 @@ def _members(file: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
             yield entry, content.read() if content else b""
 
 
+def _sample(member: str) -> str:
+    """A shard's sample is all the members that share a stem, as 17.jpg and 17.cls do."""
+    return re.sub(r"\.[^/]*$", "", member)
+
+
 class _Tar:
     def read(self, file: IO[bytes], wanted: Wanted) -> Iterator[Record]:
         for entry, content in _members(file):
@@ -119,11 +125,13 @@ class _Tar:
 
     def write(self, file: IO[bytes], out: IO[bytes], edits: Edits) -> None:
         members = _by_member(edits)
-        # A shard's sample is all the members that share a stem.
-        dropped = {name.rpartition(".")[0] for name, inner in members.items() if None in inner.values()}
+        is_one_line = {entry.name: b"\n" not in content.strip() for entry, content in _members(file)}
+        is_a_shard = len(is_one_line) >= _FEWEST_IN_A_SHARD
+        dropped = {_sample(name) for name, inner in members.items() if None in inner.values() and is_one_line[name]}
+        file.seek(0)
         with tarfile.open(fileobj=out, mode="w|") as new:
             for entry, content in _members(file):
-                if entry.name.rpartition(".")[0] not in dropped or content.strip().count(b"\n"):
+                if not (is_a_shard and _sample(entry.name) in dropped):
                     content, entry = _changed(entry.name, content, members.get(entry.name)), copy.copy(entry)
                     entry.size = len(content)
                     new.addfile(entry, io.BytesIO(content))

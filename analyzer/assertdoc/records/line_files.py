@@ -43,7 +43,7 @@ def header_of(rows: Sequence[Sequence[Value]]) -> int | None:
 
 def column_names(header: Sequence[object], width: int) -> list[str]:
     names = itertools.chain(header, itertools.repeat(None))
-    return [str(name or f"column {place}") for place, name in zip(range(1, width + 1), names, strict=False)]
+    return [str(name or f"column {place}").strip() for place, name in zip(range(1, width + 1), names, strict=False)]
 
 
 class _Words:

@@ -47,8 +47,7 @@ def _move(file: Path, folder: Path) -> None:
     """Between disks a move is a copy, so the file gets its name only when it is whole."""
     partial = folder / file.parent.name / f"{uuid.uuid4().hex}.partial"
     try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)  # Models and data may be private.
-        partial.parent.mkdir(exist_ok=True)
+        partial.parent.mkdir(0o700, parents=True, exist_ok=True)  # Models and data may be private.
         shutil.move(file, partial)
         partial.replace(partial.with_name(file.name))
     except OSError:  # A full or read-only disk costs only a later download.

@@ -68,7 +68,7 @@ class _Group:
         )
 
 
-class Folder:
+class AssertCounter:
     def __init__(self, known: Mapping[str, str]) -> None:
         self._known = known
         self._groups: dict[tuple[Site, str, bool, bool], _Group] = {}

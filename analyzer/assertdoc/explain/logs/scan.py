@@ -24,7 +24,7 @@ from assertdoc.explain.logs import (
     tracebacks,
 )
 from assertdoc.explain.logs.archives import CHUNK, Chunks, NotText
-from assertdoc.explain.logs.assert_groups import Folder
+from assertdoc.explain.logs.assert_groups import AssertCounter
 from assertdoc.explain.logs.clue_finder import ClueFinder
 from assertdoc.explain.logs.excerpt import Excerpt, Piece, watched
 from assertdoc.explain.logs.log_paths import rank_in_name
@@ -89,14 +89,14 @@ class _Scanner:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._signals = vocabulary.signals
         self._finders = _finders(vocabulary.signals, threading.get_ident())
-        self._folder = Folder(vocabulary.conditions)
+        self._asserts = AssertCounter(vocabulary.conditions)
         self._excerpt = Excerpt(self._finders.watched)
         self._line = 1
         self._open_line = self._has_text = False
 
     def feed(self, block: bytes) -> None:
         lines = literals.count_lines(block)
-        if not self._folder.take_flood(block, self._line, lines):
+        if not self._asserts.take_flood(block, self._line, lines):
             self._read(block)
         self._line += lines
         self._open_line = not block.endswith(b"\n")
@@ -108,19 +108,19 @@ class _Scanner:
         if anchors.isdisjoint(assert_lines.ANCHORS):
             self._excerpt.add(block, self._line)
             return
-        seen_before = self._folder.seen
-        rest = self._folder.take(repair(block.decode(errors="replace")), self._line)
-        if self._folder.seen and not seen_before:
+        seen_before = self._asserts.seen
+        rest = self._asserts.take(repair(block.decode(errors="replace")), self._line)
+        if self._asserts.seen and not seen_before:
             self._excerpt.keep_around()
-        if not self._has_text or _holds_more_than_prefixes(rest, self._folder.seen - seen_before):
+        if not self._has_text or _holds_more_than_prefixes(rest, self._asserts.seen - seen_before):
             self._excerpt.add(rest, self._line)
 
     def digest(self, name: str, enough: Enough | None) -> Digest:
         pieces = list(self._excerpt.pieces())
-        groups = self._folder.groups()
+        groups = self._asserts.groups()
         lines = self._line - 1 + self._open_line if self._has_text else 0
         if enough and enough(groups, pieces):
-            return Digest(name, rank_in_name(name), lines, groups, self._folder.unlisted, (), (), None)
+            return Digest(name, rank_in_name(name), lines, groups, self._asserts.unlisted, (), (), None)
         errors = self._finders.errors.find(pieces)
         failure = min([group.first_line for group in groups] or [hit.line for hit in errors] or [self._line])
         clues = self._finders.clues.find(pieces, failure)
@@ -131,7 +131,7 @@ class _Scanner:
             rank=rank_in_name(name),
             lines=lines,
             asserts=groups,
-            unlisted=self._folder.unlisted,
+            unlisted=self._asserts.unlisted,
             hits=(*errors, *clues),
             tracebacks=_telling(found, [s for s in self._signals if s.id in seen], failure),
             time=_time_at(pieces, failure),

@@ -59,10 +59,7 @@ REASONS = {
         "the job tried to start work out of the replay's reach",
         "That would use real GPUs and your real files. Replay the command that it starts, without that wrapper.",
     ),
-    Reason.UNJUDGED: Explanation(
-        "the skim found no fault, but some checks need real weights",
-        "Replay without `--skim` to check them. `--allow-unjudged` makes this result exit with 0.",
-    ),
+    Reason.UNJUDGED: Explanation("the skim found no fault, but some checks need real weights"),
     Reason.STAND_IN: Explanation(
         "the job stopped on a value that the skim had made up",
         "This may not happen with real weights, and the code after it was not checked.",
