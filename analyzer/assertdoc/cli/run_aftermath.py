@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from assertdoc.cli.output import Format, discard, emit, show, tell, write
-from assertdoc.cli.replay_progress import run_with_progress
 from assertdoc.errors import InputError
 from assertdoc.protocol.facts import FaultFacts, Undecided
 from assertdoc.protocol.messages import Mistake
@@ -108,6 +107,8 @@ def _find(
     command: Sequence[str], recording: Recording | None, timeout: float, may_sift: bool, has_all_ranks: bool
 ) -> Replay:
     """In the recorded batches, and if they cannot tell, in all the data."""
+    from assertdoc.cli.replay_progress import run_with_progress  # A healthy job's start does not wait for it.
+
     options, played = Options(timeout=timeout, only_if_sealed=True), None
     if recording is not None:
         played = run_with_progress(command, dataclasses.replace(options, recording=recording))
