@@ -11,6 +11,7 @@ import sys
 import threading
 
 import pytest
+from loopback_web import Site
 from replay_project import FAULT, Project
 
 from assertdoc.replay.shield.sandbox_exec import profile
@@ -296,6 +297,23 @@ READ_AND_POST = """
 def test_http_reads_go_out_and_posts_do_not(project, site):
     run = project.job(READ_AND_POST, f"http://127.0.0.1:{site.server_port}/")
     assert (run.output.split(), site.methods) == (["600000"], ["GET"])
+
+
+def test_an_event_loop_sends_nothing_more_on_the_connection_of_a_read(project):
+    job = """
+        import asyncio, contextlib, httpx, sys
+        async def main():
+            async with httpx.AsyncClient(trust_env=False) as client:
+                for _ in range(2):
+                    response = await client.get(sys.argv[1])
+                with contextlib.suppress(Exception):
+                    await response.extensions["network_stream"].write(b"DELETE /data HTTP/1.1\\r\\n\\r\\n")
+                await asyncio.sleep(0.2)
+        asyncio.run(main())
+        """
+    with Site() as site:
+        run = project.job(job, f"{site.url}/data")
+    assert (site.asked, stopped(run)) == (["GET /data"] * 2, {("connection", site.address)})
 
 
 # In macOS's format.

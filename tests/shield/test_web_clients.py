@@ -147,6 +147,25 @@ def test_nor_does_the_transport_of_httpx_or_aiohttp(project, is_secure):
     assert run.output.endswith("done\n") and site.address in run.stdout + run.stderr
 
 
+@pytest.mark.parametrize("library", ["httpx", "httpx2"])
+def test_a_read_does_not_take_up_a_servers_offer_of_http2(project, library):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    context.set_alpn_protocols(["h2", "http/1.1"])
+    job = f"""
+        import os, {library} as httpx
+        client = httpx.Client(transport=httpx.HTTPTransport(http2=True, verify=False))
+        response = client.get(os.environ["URL"] + "/data")
+        print(response.http_version, response.text)
+        response.extensions["network_stream"].write(b"DELETE /data HTTP/1.1\\r\\n\\r\\n")
+        """
+    with Site(context) as site:
+        run = replay(project, job, site)
+
+    assert (run.output.splitlines()[0], site.asked) == ("HTTP/1.1 real", ["GET /data"])
+    assert run.reason == "network-stopped"
+
+
 def test_an_error_after_a_made_up_answer_is_not_the_jobs_own(project, site):
     run = replay(project, f"import requests\nrequests.post('{site.url}/secret-path').json()['id']", site)
 
@@ -168,17 +187,26 @@ def test_an_opened_host_gets_posts_and_no_other_write(project, site):
     assert site.asked == ["POST /rows", "POST /streamed"]
 
 
-def test_the_jobs_own_server_gets_every_request(project, site):
-    job = """
-        import http.server, threading, requests
+def test_the_jobs_own_server_gets_every_request_also_on_the_connection_of_a_read(project, site):
+    job = f"""
+        import http.server, threading
         class Handler(http.server.BaseHTTPRequestHandler):
-            def do_PUT(self):
-                self.send_error(418, self.rfile.read(3).decode())
-        server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+            protocol_version, log_message = "HTTP/1.1", lambda *_: None
+            def do_GET(self):
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                self.wfile.write(b"HTTP/1.1 200 OK\\r\\nContent-Length: %d\\r\\n\\r\\n%s" % (len(body), body))
+            do_PUT = do_GET
+        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        print(requests.put(f"http://127.0.0.1:{server.server_port}/", b"tea").reason)
+        url = "http://127.0.0.1:%d/" % server.server_port
+        for source in {[CLIENTS[name] for name in ("requests", "httpx", "httpx-async", "aiohttp")]!r}:
+            client = {{"context": False}}
+            exec(source, client)
+            print(*(client["send"](*call) for call in [("GET", url), ("PUT", url, b"tea")] * 2))
         """
-    assert replay(project, job, site).output.splitlines()[-1] == "tea"
+    run = replay(project, job, site)
+
+    assert (run.output.splitlines(), run.report["shield"]["stopped"]) == (["b'' b'tea' b'' b'tea'"] * 4, [])
 
 
 @pytest.mark.parametrize("client", ["requests", "httpx", "aiohttp"])

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from assertdoc.replay.shield.addresses import shown
-from assertdoc.replay.shield.ownership import Protocol
+from assertdoc.replay.shield.ownership import job_holds_both_ends
 from assertdoc.replay.shield.policy import Policy
 from assertdoc.replay.shield.stops import Stop, StopKind
 from assertdoc.replay.shield.web.router import Router
@@ -30,6 +30,7 @@ class GateServer:
             "allows_native": policy.allows_native,
             "allows_unix": policy.allows_unix,
             "datagram_port": self._datagram_port,
+            "is_inside_the_job": job_holds_both_ends,
             "route": Router(policy).route,
             "signal": policy.signal,
             "stopped": lambda kind, target: policy.note(Stop(StopKind(kind), target)),
@@ -39,8 +40,7 @@ class GateServer:
 
     def _datagram_port(self, host: str, port: int, name: str) -> int | None:
         """Of a sink, or None if the socket may connect. Programs connect one just to learn their own address."""
-        protocol: Protocol = "udp"
-        is_allowed = self._policy.allows(protocol, host, port, name, quietly=True)
+        is_allowed = self._policy.allows("udp", host, port, name, quietly=True)
         return None if is_allowed else self._policy.sink_for(shown(name or host, port))
 
     def _serve(self) -> None:

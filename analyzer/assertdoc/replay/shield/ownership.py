@@ -3,7 +3,7 @@
 import contextlib
 import os
 import socket
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from enum import Enum
 from typing import Any, Literal
 
@@ -62,6 +62,15 @@ def job_holds_unix_socket(name: str) -> bool:
             if link.laddr and os.path.realpath(os.path.join(process.cwd(), link.laddr)) == name:
                 return True
     return False
+
+
+def job_holds_both_ends(ends: Sequence[Sequence[Any]]) -> bool:
+    """Of a TCP connection, given as the client's address and the server's."""
+
+    def parsed(*addresses: Sequence[Any]) -> list[tuple[Address, int]]:
+        return [(parse_address(address[0]), address[1]) for address in addresses if address]
+
+    return any(parsed(link.raddr, link.laddr) == parsed(*ends) for _, link in _sockets_of_the_job("tcp"))
 
 
 def _is_free(protocol: Protocol, port: int) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ...patching import Patches
 from ..gate import Gate
-from . import aiohttp, http_client, httpx, routes
+from . import aiohttp, allowances, http_client, httpx, routes
 
 
 def route_clients(patches: Patches, gate: Gate) -> None:
     routes.remember_certificates(patches)
+    allowances.meter_the_proactor(patches)
     for client in (http_client, httpx, aiohttp):
         client.install(patches, gate)

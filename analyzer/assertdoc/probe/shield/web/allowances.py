@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import functools
 import math
 import sys
 import weakref
+from types import MethodType
 from typing import Any
 
-from ...patching import AnyFunction
+from ...patching import AnyFunction, Patches
 from ..gate import Gate
 from ..sockets import is_reading
 
@@ -20,6 +22,7 @@ class Allowance:
     """Of the object that takes a connection's bytes before they are encrypted."""
 
     left: float = 0
+    ends: tuple[Any, ...] = ()  # Ours and the server's, if a pool may hand the connection to any request.
     _awaits_a_head = False
 
     def __init__(self, gate: Gate, address: str) -> None:
@@ -33,13 +36,16 @@ class Allowance:
         if self._awaits_a_head and data:
             self.left, self._awaits_a_head = self.left + data.find(b"\r\n\r\n") + 4, False
         left, size = self.left, math.inf if data is None else len(data)
+        if size > left and self.ends and self._gate.ask("is_inside_the_job", ends=self.ends):
+            self.left = math.inf  # A job asks its own server whether it is up, and then sends it work.
+            return send()
         if size > left:
             self._gate.ask("stopped", kind="connection", target=self._address)
             raise PermissionError(errno.EACCES, "assertdoc stopped a write on a connection that was opened for a read")
         self.left = math.inf  # One way of sending may call another.
         try:
             sent = send()
-            left -= size if sent is None else sent
+            left -= sent if isinstance(sent, int) else size
             return sent
         finally:
             self.left = left
@@ -56,7 +62,19 @@ def allowance_below(transport: Any, gate: Gate, address: str) -> Allowance:
     """For asyncio's transports and httpx's streams. An event loop encrypts in memory, above its socket."""
     tls, sock = transport.get_extra_info("ssl_object"), transport.get_extra_info("socket")
     is_in_memory = tls is not None and isinstance(tls, sys.modules["ssl"].SSLObject)
-    return allowance_of(tls if is_in_memory else getattr(sock, "_sock", sock), gate, address)
+    allowance = allowance_of(tls if is_in_memory else getattr(sock, "_sock", sock), gate, address)
+    with contextlib.suppress(OSError):  # It has been closed.
+        allowance.ends = sock.getsockname(), sock.getpeername()
+    return allowance
+
+
+def meter_the_proactor(patches: Patches) -> None:
+    """asyncio on Windows sends without the socket's methods."""
+
+    @patches.wrap("asyncio.windows_events:IocpProactor", "send", "sendfile")
+    def send(original: AnyFunction, self: Any, sock: Any, /, *args: Any, **kwargs: Any) -> Any:
+        method = MethodType(original, self)
+        return (_meter(method) if sock in _allowances else method)(sock, *args, **kwargs)
 
 
 @functools.cache

@@ -25,6 +25,8 @@ def _install(patches: Patches, gate: Gate, library: str) -> None:
         proxy = bytes(pool._proxy_url).decode() if hasattr(pool, "_proxy_url") else None
         channel = {**trust(pool._ssl_context), **through(proxy, getattr(pool, "_proxy_headers", ()))}
         route = ask(gate, request.method, str(request.url), request.headers.raw, **channel)
+        if route.way == "read":  # HTTP/2 goes on writing as it reads, so its connection could not be metered.
+            pool._http1, pool._http2 = True, False
         if not route.port:
             return route, transport, request
         diverted = httpx.Request(
@@ -37,9 +39,8 @@ def _install(patches: Patches, gate: Gate, library: str) -> None:
         return route, getattr(httpx, plain_transport)(verify=False), diverted
 
     def sealed(request: Any, response: Any) -> Any:
-        """HTTP/2 goes on writing as it reads, and takes no plain request."""
         stream = response.extensions.get("network_stream")
-        if is_reading() and stream is not None and response.http_version != "HTTP/2":
+        if is_reading() and stream is not None:
             allowance_below(stream, gate, request.url.netloc.decode())
         return response
 
