@@ -116,6 +116,21 @@ def test_trials_share_a_seed_which_the_user_can_give_again(project, session):
     assert (again.report["seed"], f"seed {trials.options.seed}" in again.stdout) == (trials.options.seed, True)
 
 
+def test_spawned_workers_draw_their_own_numbers_and_the_same_in_each_trial(project, session):
+    job = """
+        import multiprocessing, random
+        print(random.getrandbits(60), flush=True)
+        if __name__ == "__main__":
+            for _ in range(2):
+                worker = multiprocessing.get_context("spawn").Process()
+                worker.start(), worker.join()
+        """
+    project.write("job.py", job)
+    trials = session(sys.executable, "job.py")
+    first, second = (trials.run(trials.trial()).ending.output_tail.split() for _ in range(2))
+    assert (len(set(map(int, first))), first) == (3, second)
+
+
 def test_a_trial_ends_at_its_fault_its_deadline_or_its_watchers_word(session):
     trials = session(sys.executable, "-c", "import time; time.sleep(600)")
     faulty = trials.run(trials.trial(command=(sys.executable, "-c", f"import torch; {FAULT}")))

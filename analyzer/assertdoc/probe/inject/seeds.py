@@ -16,7 +16,8 @@ from ..patching import AnyFunction, Patches
 
 def fix_seeds(patches: Patches, settings: Settings) -> Callable[[int], int]:
     """Returns a source of random bits for other generators. A seed that the job sets still takes effect."""
-    source, forks = random.Random(f"{settings.seed} {os.environ.get('RANK')}"), itertools.count()
+    rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID"))
+    source, forks = random.Random(f"{settings.seed} {rank}"), itertools.count()
     child = ""
 
     def draw(bits: int) -> int:
@@ -26,9 +27,15 @@ def fix_seeds(patches: Patches, settings: Settings) -> Callable[[int], int]:
         nonlocal child
         child = f"{hash(source.getstate()[1])} {next(forks)}"
 
-    def in_child() -> None:
-        source.seed(child)
+    def become(process: str) -> None:
+        source.seed(process)
         random.seed(draw(64))
+
+    @patches.wrap("multiprocessing.spawn", "prepare")
+    def in_spawned_worker(original: AnyFunction, data: dict[str, Any]) -> None:
+        """Its name, such as SpawnProcess-2, tells it from its parent and from the other workers."""
+        become(f"{draw(64)} {data.get('name')}")
+        original(data)
 
     @patches.wrap("random:Random", "seed")
     def seed(original: AnyFunction, self: Any, a: Any = None, version: int = 2) -> None:
@@ -39,6 +46,6 @@ def fix_seeds(patches: Patches, settings: Settings) -> Callable[[int], int]:
 
     random.seed(draw(64))
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=before_fork, after_in_child=in_child)
+        os.register_at_fork(before=before_fork, after_in_child=lambda: become(child))
     after_import("torch", lambda torch: torch.default_generator.manual_seed(draw(63)))
     return draw
