@@ -46,6 +46,7 @@ BASH_ONLY = [
 HARMFUL = [
     *("find . -name '*.pt' -delete", "sed -i s/a/b/ x", "git clean -fdq", "git diff --output=x", "git branch -D x"),
     *("git config user.name x", "sort -o x y", "hostname other", "nvidia-smi -pl 100", "awk '{print > \"x\"}'"),
+    *("git config --unset user.name", "sort --out=x y", "COMMAND=$(< name); $COMMAND"),
     *("/bin/rm x", "PATH=/bin rm x", "env PATH=/bin rm x", "command -p rm x", "kill 1", "./cat", "sh < inner.sh"),
     *("echo > x", "echo >> x", "{ echo; } 2> x", "exec > x", "echo >& x", "cat < /dev/tcp/127.0.0.1/1"),
     *("echo $(chmod 0 x)", 'echo "`chmod 0 x`"', "echo ${A:-$(chmod 0 x)}", "cat <<E\n'$(chmod 0 x)'\nE\n"),

@@ -19,7 +19,8 @@ _GIT = (
     r"( -C \S+| --no-pager| --git-dir=\S+)*("
     r" (rev-parse|rev-list|describe|log|show|diff|diff-index|status|ls-files|cat-file|show-ref|name-rev|merge-base)"
     rf"(?= |$){_without('--output|--ext-diff')}| (--)?version| (branch|tag)( --show-current| --list| -[arv]+)*"
-    r"| config( --\w+)? (--get \S+|--list|\w+\.[\w.]+)| remote( -v| get-url \S+)?| symbolic-ref( -q| --short)* HEAD)"
+    r"| config( --(global|local|system|worktree|bool|int|path))? (--get \S+|--list|\w+\.[\w.]+)"
+    r"| remote( -v| get-url \S+)?| symbolic-ref( -q| --short)* HEAD)"
 )
 _READERS = {
     "basename bc cat cut cygpath df dirname du echo egrep expr false free getconf grep head id locale ls lsb_release"
@@ -33,8 +34,8 @@ _READERS = {
     "date": r"( -u| -I\w*| \+\S*)*",
     "ldconfig": " -p",
     "sysctl": r"( -n| [\w.]+)+",
-    "file": _without(r"-\w*C|--compile"),
-    "sort": _without(r"-\w*o|--output|--compress"),
+    "file": _without(r"-\w*C|--co"),
+    "sort": _without(r"-\w*o|--o|--co"),
     "uniq shuf": r"( -[cdu]| -[in] ?[\d-]+)*",
     "find": _without("-(delete|exec|ok|fprint|fls)"),
     "awk": rf"( -F ?\S+)? (?!-)(?!.*(system|[>|@]|{UNKNOWN})).*",

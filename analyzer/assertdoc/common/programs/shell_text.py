@@ -186,6 +186,8 @@ class ShellReader(abc.ABC):
             return False
         start, operator = self._at, found[1]
         target = _text(self._word())
+        if operator == "<":  # In `$(< file)` that alone prints the file.
+            self._printed += UNKNOWN
         if operator in ("<<", "<<-"):
             self._documents.append((target, self._text[start : self._at].strip() == target))
         elif operator != "<<<" and not self._skipping:
