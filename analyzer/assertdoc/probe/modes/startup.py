@@ -47,7 +47,7 @@ def start(layout: Layout) -> None:
     _started = True
     collect_rarely_while_importing()
     settings = Settings.load(layout.settings)
-    if os.getppid() == settings.supervisor:
+    if settings.supervisor and os.getppid() == settings.supervisor:
         leave_garbage_at_exit()
     sink = ReplaySink(settings)
     try:

@@ -37,6 +37,8 @@ class Shield:
             self._policy = Policy(self._layout, [Opening.parse(text) for text in plan.allow_reads])
             with contextlib.closing(canary.Canary(self._layout)) as bait:
                 self._raise(bait)
+            plan.settings.supervisor = os.getpid()  # The canary's process is not the command's own.
+            plan.settings.save(self._layout.settings)
             self._policy.begin(tell)
             put_in_place(plan, plan.changed_files)
 
@@ -58,7 +60,7 @@ class Shield:
         self.sealed = not breaches
         gate = GateServer(self._policy, **questions)
         settings = self._plan.settings
-        settings.sealed, settings.gate, settings.supervisor = self.sealed, f"{gate.port} {gate.token}", os.getpid()
+        settings.sealed, settings.gate = self.sealed, f"{gate.port} {gate.token}"
         settings.save(self._layout.settings)
         if not self.sealed:
             if failed := bait.breaches(self._start_quietly, through_the_probe=True):
