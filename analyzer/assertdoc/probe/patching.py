@@ -99,7 +99,7 @@ class Patches(contextlib.ExitStack):
         self.callback(after_import(patch.module, lambda _: self._apply(patch)))
 
     def _apply(self, patch: Patch) -> None:
-        home, *others = map(_find, patch.owners.split())
+        home, *others = map(find_owner, patch.owners.split())
         found = inspect.getattr_static(home, patch.name, None)
         if isinstance(found, types.ClassMethodDescriptorType):  # A class method written in C.
             found = classmethod(found)
@@ -119,7 +119,7 @@ class Patches(contextlib.ExitStack):
             self.callback(_restore, owner, patch.name, value, previous)
 
 
-def _find(owner: str) -> Any:
+def find_owner(owner: str) -> Any:
     module, _, path = owner.partition(":")
     found = sys.modules.get(module)
     for name in filter(None, path.split(".")):

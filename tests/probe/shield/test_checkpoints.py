@@ -164,6 +164,12 @@ def test_the_overlay_covers_shell_commands_and_other_mounts(checkpoints):
     assert checkpoints.snapshot() == before
 
 
+def test_moving_a_missing_file_between_overlays_leaves_the_target(project):
+    project.write("best.pt", "weights")
+    job = "import os\ntry: os.replace('/dev/shm/no-such-file', 'best.pt')\nexcept OSError: print(os.listdir())"
+    assert project.replay("python", "-c", job, flags=("--shield", "overlay")).output == "['best.pt']\n"
+
+
 def test_the_overlay_allows_the_user_namespaces_that_rootless_containers_need(checkpoints):
     if not shutil.which("unshare") or subprocess.run(["unshare", "-Urm", "true"]).returncode:
         pytest.skip("user namespaces are not allowed")

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import functools
 import io
 import os
 import re
+import stat
 import sys
 from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, CodeType
 from typing import Any
 
 from ...common.file_view.os_functions import Calls, on_a_copy
-from ...common.file_view.view import View, real
+from ...common.file_view.view import View
 from ...protocol.facts import Substitution
 from ...protocol.settings import Layout
-from ..import_hooks import after_import
-from ..patching import AnyFunction, LikeBuiltin, Patches
+from ..patching import AnyFunction, LikeBuiltin, Patches, find_owner
 from . import windows
 from .audit_hook import AuditHook
 from .databases import shield_databases
@@ -29,6 +28,8 @@ _CHANGE_IN_PLACE = ("chmod", "fchmod", "chown", "fchown", "chflags", "truncate",
 _CHANGE_LINK = ("lchmod", "lchown", "lchflags")
 _READ = ("getxattr", "listxattr", "statvfs")
 _CAPABILITIES = ("supports_dir_fd", "supports_fd", "supports_follow_symlinks", "supports_effective_ids")
+# These take their own references to file functions: pathlib up to Python 3.10, and glob in 3.13.
+_HOLDERS = ("pathlib:_NormalAccessor", "glob:_StringGlobber", "tarfile", "bz2", "tokenize")
 
 
 def install_portable_shield(
@@ -56,12 +57,11 @@ def redirect_file_functions(patches: Patches, view: View) -> set[CodeType]:
             _replace_in_os(patches, name, function)
     openers = _redirect_open(patches, calls)
     if os.name == "nt":
-        windows.answer_from_the_view(patches, view, calls)
+        windows.answer_from_the_view(patches, view)
         redirect_native_paths(patches, view, windows.PATH_ARGUMENTS)
     else:
         _resolve_in_one_walk(patches, view)
-    after_import("pathlib", functools.partial(_refresh_pathlib, patches))
-    after_import("glob", functools.partial(_refresh_glob, patches))
+    _refresh_references(patches)
     return openers
 
 
@@ -91,13 +91,13 @@ def allow_moves_between_overlays(patches: Patches) -> None:
 
     _replace_in_os(patches, "rename", move)
     _replace_in_os(patches, "replace", move)
-    after_import("pathlib", functools.partial(_refresh_pathlib, patches))
+    _refresh_references(patches)
 
 
 def _copy_and_delete(source: Any, target: Any) -> None:
     import shutil
 
-    is_folder = os.path.isdir(source) and not os.path.islink(source)
+    is_folder = stat.S_ISDIR(os.lstat(source).st_mode)  # A missing source must not cost the target.
     if os.path.lexists(target):
         (os.rmdir if is_folder else os.unlink)(target)  # Each fails where a rename would.
     if is_folder:
@@ -151,13 +151,8 @@ def _redirect_open(patches: Patches, calls: Calls) -> set[CodeType]:
         def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
             super().__init__(file, mode, closefd, opener or shielded)
 
-    replacement = _Builtin(plain_open, shielded_open, "io")
-    patches.replace("io builtins", {"open": replacement})
+    patches.replace("io builtins", {"open": _Builtin(plain_open, shielded_open, "io")})
     patches.replace("io", {"FileIO": FileIO})
-    # These keep their own reference, and a site hook may have imported them before us.
-    for module, alias in (("tarfile", "bltn_open"), ("bz2", "_builtin_open"), ("tokenize", "_builtin_open")):
-        if module in sys.modules:
-            patches.replace(module, {alias: replacement})
     return {shielded_open.__code__, FileIO.__init__.__code__}
 
 
@@ -186,18 +181,12 @@ def _start_programs_in_new_folders(patches: Patches, view: View) -> None:
         return original(self, command, *before, cwd, *args[5:])
 
 
-def _refresh_pathlib(patches: Patches, pathlib: Any) -> None:
-    """Up to Python 3.10 it copies the functions of `os` when it is imported."""
-    accessor = getattr(pathlib, "_NormalAccessor", None)
-    for name, function in list(vars(accessor).items()) if accessor else ():
-        if isinstance(function, BuiltinFunctionType):
-            owner = os if function.__module__ == os.name else io
-            patches.replace("pathlib:_NormalAccessor", {name: getattr(owner, function.__name__, function)})
-
-
-def _refresh_glob(patches: Patches, glob: Any) -> None:
-    """So does its helper for pathlib in Python 3.13."""
-    globber = getattr(glob, "_StringGlobber", None)
-    for name in ("scandir", "lstat"):
-        if getattr(globber, name, None) is getattr(real, name):
-            patches.replace("glob:_StringGlobber", {name: getattr(os, name)})
+def _refresh_references(patches: Patches) -> None:
+    """In the modules that have been imported already. The others will take ours."""
+    for owner in _HOLDERS:
+        holder = find_owner(owner)
+        for name in dir(holder):
+            function = getattr(holder, name)
+            if isinstance(function, BuiltinFunctionType) and function.__module__ in (os.name, "io", "_io"):
+                home = os if function.__module__ == os.name else io
+                patches.replace(owner, {name: getattr(home, function.__name__, function)})

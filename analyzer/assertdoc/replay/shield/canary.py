@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from assertdoc.common.file_view.view import twin_of
 from assertdoc.protocol.settings import Layout
@@ -52,7 +52,10 @@ class Canary:
         before, proof = os.fstat(self._file), os.path.join(self._layout.temp, "canary")
         targets = [self._path, proof, *(str(own.getsockname()[1]) for own in (self._tcp, self._udp)), str(os.getpid())]
         python = [sys.executable, "-IBS", *([self._layout.launcher] if through_the_probe else [])]
-        with _watching_for_a_signal() as signalled, start([*python, "-c", _ATTEMPTS, *targets]) as process:
+        signalled: list[int] = []
+        if sys.platform != "win32":
+            signal.signal(signal.SIGUSR1, lambda number, _: signalled.append(number))
+        with start([*python, "-c", _ATTEMPTS, *targets]) as process:
             try:
                 process.communicate(timeout=_PATIENCE_SECONDS)
             finally:
@@ -90,11 +93,3 @@ class Canary:
             self._udp.recv(1)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(proof)
-
-
-@contextlib.contextmanager
-def _watching_for_a_signal() -> Iterator[list[int]]:
-    received: list[int] = []
-    if sys.platform != "win32":
-        signal.signal(signal.SIGUSR1, lambda number, _: received.append(number))
-    yield received

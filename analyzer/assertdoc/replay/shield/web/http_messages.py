@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
+from assertdoc.replay.shield.addresses import shown
+
 _LONGEST_TEXT = 1 << 24
 
 
@@ -38,7 +40,7 @@ class Request:
 
     @property
     def address(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return shown(self.host, self.port)
 
     @property
     def origin(self) -> str:

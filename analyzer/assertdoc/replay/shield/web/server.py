@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import socketserver
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler
 from io import BufferedIOBase
@@ -66,7 +67,9 @@ class StandIn(socketserver.ThreadingTCPServer):
         return answer
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that has gone is no news for the user's terminal."""
+        """A client or a server that has gone is no news for the user's terminal. A mistake of ours is."""
+        if not isinstance(sys.exc_info()[1], (OSError, EOFError, ValueError, httpx.HTTPError)):
+            super().handle_error(request, client_address)
 
 
 class _Handler(BaseHTTPRequestHandler):
