@@ -63,7 +63,7 @@ def allowance_below(transport: Any, gate: Gate, address: str) -> Allowance:
     tls, sock = transport.get_extra_info("ssl_object"), transport.get_extra_info("socket")
     is_in_memory = tls is not None and isinstance(tls, sys.modules["ssl"].SSLObject)
     allowance = allowance_of(tls if is_in_memory else getattr(sock, "_sock", sock), gate, address)
-    with contextlib.suppress(OSError):  # It has been closed.
+    with contextlib.suppress(OSError, AttributeError):  # It has been closed, and asyncio may have let go of it.
         allowance.ends = sock.getsockname(), sock.getpeername()
     return allowance
 
