@@ -66,8 +66,7 @@ class Case:
         self.limit = LimitTrail(flow, self.knobs, fault, limit_line, (self.low, self.high))
         # So is one whose indices go on to fail in a classification loss.
         self.is_label |= not self.is_table and any(t.op in _LOSSES and t.bound == self.bound for t in sums.failed)
-        wraps = fault.violation.rule.startswith("-")
-        self.bad = {v: n for v, n in counts.values.items() if not -self.bound * wraps <= v < self.bound}
+        self.bad = {value: count for value, count in counts.values.items() if not fault.violation.allows(value)}
         self.valid = {value: count for value, count in counts.values.items() if value not in self.bad}
 
     @property
