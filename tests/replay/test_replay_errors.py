@@ -7,6 +7,7 @@ from assertdoc.protocol.messages import Raised
 from assertdoc.replay.missing_software import for_want_of
 from assertdoc.replay.replay_errors import excuse
 from assertdoc.replay.result import ScriptError
+from assertdoc.replay.shield.stops import Stop, StopKind, without_early_calls
 
 
 def test_a_device_error_names_the_tensor_and_the_dropped_move(project):
@@ -74,3 +75,10 @@ def test_a_folder_that_is_named_after_a_cuda_package_excuses_no_error(message, i
     as_an_extension = excuse(Raised("ImportError", message, ()), "overlay")
     as_absent = for_want_of(ScriptError("ImportError", message), [Absent("package", "apex")], "", used_gpu=True)
     assert (as_an_extension is not None, as_absent is not None) == (is_the_packages, is_the_packages)
+
+
+def test_only_a_call_to_this_machine_is_excused_by_a_moved_port():
+    moved = Stop(StopKind.PORT, "8000 41234")
+    early = [Stop(StopKind.CONNECTION, target) for target in ("127.0.0.1:8000", "[::1]:8000")]
+    withheld = [Stop(StopKind.CONNECTION, target) for target in ("203.0.113.9:8000", "127.0.0.1:8001")]
+    assert list(without_early_calls(dict.fromkeys([*early, moved, *withheld], 1))) == [moved, *withheld]

@@ -20,7 +20,7 @@ from assertdoc.protocol.settings import Layout
 from assertdoc.replay import leftovers
 from assertdoc.replay.full_disk import Overflow
 from assertdoc.replay.plan import Plan
-from assertdoc.replay.shield.stops import Stop, StopKind
+from assertdoc.replay.shield.stops import Stop, without_early_calls
 
 _MOST_STOPS = 1000  # Distinct ones.
 _RELEASE_SECONDS = 0.002
@@ -74,10 +74,7 @@ class Job:
     @property
     def stops(self) -> dict[Stop, int]:
         """How often the shield has stopped each thing, in the order of the first times."""
-        stops = dict(self._stops)
-        moved = tuple(f":{stop.target.split()[0]}" for stop in stops if stop.kind is StopKind.PORT)
-        # A rank may have knocked at a port before the job's own server took it over.
-        return {s: n for s, n in stops.items() if s.kind is not StopKind.CONNECTION or not s.target.endswith(moved)}
+        return without_early_calls(dict(self._stops))
 
     def start(self) -> None:
         self._send("start")
