@@ -94,6 +94,13 @@ def test_a_text_is_found_however_it_is_escaped(tmp_path, written):
     assert [record.line for record, _ in _holders(tmp_path / "a.jsonl", "</think>")] == [2]
 
 
+def _write_tar(path, members):
+    with tarfile.open(path, "w") as archive:
+        for name, content in members.items():
+            (entry := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+
+
 SHARD = {f"{n}.{kind}": content for n in range(6) for kind, content in [("cls", b"1"), ("in.jpg", b"\xff\xd8\n.")]}
 
 
@@ -103,17 +110,23 @@ SHARD = {f"{n}.{kind}": content for n in range(6) for kind, content in [("cls", 
         (SHARD | {"3.cls": b"77"}, {"3.cls", "3.in.jpg"}),
         (SHARD | {"3.cls": b"1\n77\n"}, set()),
         ({"train.json": b'[{"label": 77}, {"label": 1}]', "train.txt": b"notes"}, set()),
+        (SHARD | {"3.json": b'[{"label": 77}, {"label": 1}]'}, set()),
+        ({"1.cls": b"77", "1.jpg": b"\xff\xd8", "2.cls": b"1"}, {"1.cls", "1.jpg"}),
     ],
-    ids=["a shard's sample", "one of a sample's labels", "a table on one line"],
+    ids=["a shard's sample", "one of a sample's labels", "a table on one line", "one among many", "a small shard"],
 )
 def test_dropping_a_record_of_an_archive_takes_only_its_own_members(tmp_path, members, gone):
-    with tarfile.open(tmp_path / "a.tar", "w") as archive:
-        for name, content in members.items():
-            (entry := tarfile.TarInfo(name)).size = len(content)
-            archive.addfile(entry, io.BytesIO(content))
+    _write_tar(tmp_path / "a.tar", members)
     ((record, _),) = _holders(tmp_path / "a.tar", BAD)
     with tarfile.open(changed := _rewritten(tmp_path / "a.tar", record, None)) as archive:
         assert (members.keys() - archive.getnames(), _holders(changed, BAD)) == (gone, [])
+
+
+def test_members_of_one_stem_and_kind_are_not_dropped_as_one_sample(tmp_path):
+    _write_tar(tmp_path / "a.tar", {"2024.0.cls": b"77", "2024.1.cls": b"1"})
+    ((record, _),) = _holders(tmp_path / "a.tar", BAD)
+    with pytest.raises(Unreadable, match="one sample"):
+        _rewritten(tmp_path / "a.tar", record, None)
 
 
 def test_a_workbook_is_not_rewritten_without_its_macros(tmp_path):

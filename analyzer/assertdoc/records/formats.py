@@ -7,6 +7,7 @@ import os
 import re
 import tarfile
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -14,7 +15,7 @@ from assertdoc.records.array_files import ArrayFile, Hdf5File, Mask
 from assertdoc.records.binary_tables import Parquet, Sqlite, Workbook
 from assertdoc.records.documents import XmlDocument, json_format
 from assertdoc.records.line_files import LineFile
-from assertdoc.records.model import Edits, Format, Record, Wanted
+from assertdoc.records.model import Edits, Format, Record, Unreadable, Wanted
 from assertdoc.records.pickles import Pickle
 
 HEAD_BYTES = 1 << 16
@@ -28,7 +29,6 @@ _SIGNATURES: dict[bytes, Format] = {
 }
 _SUFFIXES: dict[str, Format] = {".xlsx": Workbook(), ".xlsm": Workbook(), ".bmp": Mask(), ".xml": XmlDocument()}
 _TORCH_SAVE = re.compile(rb".{30}[^/]+/data\.pkl", re.DOTALL)  # The first member's name.
-_FEWEST_IN_A_SHARD = 8  # Fewer members are whole tables, such as train.json and test.json.
 _MEMBER = "!"  # Between a member's name and a part of that member.
 
 
@@ -118,6 +118,19 @@ def _sample(member: str) -> str:
     return re.sub(r"\.[^/]*$", "", member)
 
 
+def _whole_samples(file: IO[bytes], losing: set[str]) -> set[str]:
+    """Those that go, because the members which are `losing` a record have no other."""
+    names, emptied = [], []
+    for entry, content in _members(file):
+        names.append(entry.name)
+        if entry.name in losing and len([*_member_records(entry.name, io.BytesIO(content), Wanted(None, 2))]) == 1:
+            emptied.append(entry.name)
+    kinds = Counter((_sample(name), os.path.splitext(name)[1]) for name in names)
+    if any(kinds[_sample(name), os.path.splitext(name)[1]] > 1 for name in emptied):
+        raise Unreadable("its members' names do not tell which belong to one sample")
+    return set(map(_sample, emptied))
+
+
 class _Tar:
     def read(self, file: IO[bytes], wanted: Wanted) -> Iterator[Record]:
         for entry, content in _members(file):
@@ -125,13 +138,11 @@ class _Tar:
 
     def write(self, file: IO[bytes], out: IO[bytes], edits: Edits) -> None:
         members = _by_member(edits)
-        is_one_line = {entry.name: b"\n" not in content.strip() for entry, content in _members(file)}
-        is_a_shard = len(is_one_line) >= _FEWEST_IN_A_SHARD
-        dropped = {_sample(name) for name, inner in members.items() if None in inner.values() and is_one_line[name]}
+        dropped = _whole_samples(file, {name for name, inner in members.items() if None in inner.values()})
         file.seek(0)
         with tarfile.open(fileobj=out, mode="w|") as new:
             for entry, content in _members(file):
-                if not (is_a_shard and _sample(entry.name) in dropped):
+                if _sample(entry.name) not in dropped:
                     content, entry = _changed(entry.name, content, members.get(entry.name)), copy.copy(entry)
                     entry.size = len(content)
                     new.addfile(entry, io.BytesIO(content))
