@@ -17,12 +17,16 @@ EVEN = [
     "if (i + 1) % every:\n    continue\nSTEP",
     "loss = model(batch)\nif loss.isnan():\n    continue\nSTEP\nif i >= most:\n    break",
     "rate = min(1, i / 100)\nif phase == 'train' and scaler is not None: STEP",
+    "loss = model(batch)\nif loss is not None and isfinite(loss): STEP",
+    "if (i + 1) % every == 0 or (i + 1) >= len(loader): STEP",
     "if accelerator.sync_gradients: STEP",
 ]
 UNEVEN = [
     "n = i + size * epoch\nif n <= warm:\n    self.every = ramp(n)\nif n - last >= self.every:\n    STEP\n    last = n",
     "every = min(1 + i // 20, 4)\nif i % every == 0: STEP",
     "if i % (1 if i < 20 else 4) == 0: STEP",
+    "if i % schedule[epoch] == 0: STEP",
+    "if i % every == 0:\n    STEP\n    every += 1",
     "if i < 20 or i % 4 == 0: STEP",
     "if i % every == 0: STEP\nif i == 20:\n    every = 4",
     "n = n + 1\nif n % schedule(n):\n    continue\nSTEP",
@@ -32,7 +36,7 @@ UNEVEN = [
 
 @pytest.mark.parametrize("body", EVEN + UNEVEN)
 def test_a_loop_is_told_by_its_form(body, tmp_path):
-    source = "for epoch in range(3):\n    for i, batch in batches:\n" + textwrap.indent(body, " " * 8)
+    source = "for epoch in range(3):\n    for i, batch in enumerate(loader):\n" + textwrap.indent(body, " " * 8)
     (job := tmp_path / "job.py").write_text(source)
     line = source.partition("STEP")[0].count("\n") + 1
     assert may_change(str(job), line, has_an_odd_end=False) == (body in UNEVEN)
