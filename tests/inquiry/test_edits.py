@@ -17,6 +17,7 @@ from assertdoc.inquiry.fixes.data_flow import Flow
 from assertdoc.inquiry.fixes.patches import Edit, applied, patch_of
 from assertdoc.inquiry.fixes.project_code import Code
 from assertdoc.inquiry.fixes.seen_mistakes import _is_for_another_folder, _writes
+from assertdoc.protocol.facts import Frame
 from assertdoc.protocol.survey import WATCH, Sighting
 from assertdoc.replay.remedy import Place
 
@@ -100,6 +101,12 @@ def test_a_scratch_folder_inside_the_project_is_none_of_its_code(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("x = 1")
     assert list(Code(str(tmp_path), []).files) == [str(tmp_path / "job.py")]
+
+
+def test_a_library_inside_the_project_is_none_of_its_code(tmp_path):
+    (library := tmp_path / ".venv/site-packages/loss.py").parent.mkdir(parents=True)
+    library.write_text("x = 1")
+    assert Code(str(tmp_path), [Frame(str(library), 1, "f", "", False)]).files == {}
 
 
 def test_rows_are_dropped_from_a_long_file_of_few_different_lines(tmp_path):

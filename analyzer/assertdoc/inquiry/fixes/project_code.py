@@ -44,7 +44,7 @@ class Code:
         self.watched: list[ast.expr] = []
         self._file_of: dict[ast.AST, _File] = {}
         self._room = _MOST_BYTES
-        for frame in frames:
+        for frame in (frame for frame in frames if frame.user):  # An environment may lie inside the project.
             self._read(os.path.realpath(frame.file))
         known = b"".join(file.text for file in self.files.values())
         for path in sorted(_python_files(self.project), key=lambda path: os.fsencode(Path(path).stem) not in known):
