@@ -18,6 +18,7 @@ from assertdoc.replay.options import Options
 from assertdoc.replay.session import Session
 from assertdoc.replay.trial import Trial
 
+_MOST = 0.75  # Of the first trial's time. What torch imports only for an optimiser is paid for again.
 SMALL = """
 import torch
 model = torch.nn.Linear(4, 3).cuda()
@@ -59,7 +60,7 @@ def main() -> int:
         print(f"{name}: the first trial takes {first:.1f} s, a second {cold / first:.2f} times that,", end=" ")
         print(f"and each of {cores} side by side {together / first:.2f} times")
         if cores > 1:
-            targets.verdict(expected <= first / 2, f"  with a head start, {expected / first:.2f} times", "0.5")
+            targets.verdict(expected <= first * _MOST, f"  with a head start, {expected / first:.2f} times", str(_MOST))
     return targets.exit_status
 
 

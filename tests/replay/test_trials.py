@@ -62,9 +62,10 @@ REPORT = "print(library.began < {asked}, library.mode, model.size, open('labels.
 def run_with_a_head_start(project, session, monkeypatch, imports, library=LIBRARY, new_imports=None, **options):
     """Gives what the changed job printed: whether the library was loaded before the trial, and what it has read."""
     monkeypatch.setattr("assertdoc.replay.footprint.cores", lambda: 2)
-    monkeypatch.setenv("PYTHONPATH", str(project.write("../site-packages/library.py", library).parent))
+    (link := project.path.with_name("link")).symlink_to(project.path)
+    monkeypatch.setenv("PYTHONPATH", f"{link}/code:{project.write('../site-packages/library.py', library).parent}")
     project.write("job.py", imports)
-    py_compile.compile(project.write("model.py", "size = 1"))
+    py_compile.compile(project.write("code/model.py", "size = 1"))
     project.write("labels.csv", "old")
     before, trials = project.snapshot(), session(sys.executable, "job.py", **options)
     trials.run(trials.trial())
@@ -73,7 +74,7 @@ def run_with_a_head_start(project, session, monkeypatch, imports, library=LIBRAR
     while time.monotonic() < deadline and not all_wait(project, 2):
         time.sleep(0.05)
     job = f"{new_imports or imports}\n{REPORT.format(asked=time.time())}"
-    changes = {"job.py": job.encode(), "model.py": b"size = 2", "labels.csv": b"new"}
+    changes = {"job.py": job.encode(), "code/model.py": b"size = 2", "labels.csv": b"new"}
     result = trials.run(trials.trial(files={str(project.path / name): new for name, new in changes.items()}))
     trials.close()
     assert (result.verdict.reason, project.snapshot(), os.listdir(project.scratch)) == (Reason.NO_TORCH, before, [])
@@ -97,9 +98,15 @@ def test_an_expected_trial_has_its_libraries_ready_and_sees_its_changes(project,
     [
         ({"imports": "import os\nos.environ['MODE'] = 'set'\nimport library, model"}, "set"),
         ({"imports": "import library\nimport model", "library": f"{LIBRARY}; import model"}, None),
+        ({"imports": "import library\nimport model", "library": f"{LIBRARY}; mode = open('labels.csv').read()"}, "new"),
         ({"imports": "import library", "new_imports": "import model, library"}, None),
     ],
-    ids=["a line before the import", "a library that imports the project", "changed imports"],
+    ids=[
+        "a line before the import",
+        "a library that imports the project",
+        "one that reads its files",
+        "changed imports",
+    ],
 )
 def test_a_head_start_changes_nothing_that_the_job_sees(project, session, monkeypatch, job, mode):
     assert run_with_a_head_start(project, session, monkeypatch, **job) == f"False {mode} 2 new"

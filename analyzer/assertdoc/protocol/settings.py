@@ -81,6 +81,7 @@ class Layout:
         self.real_gpus = os.path.join(self.run, "real-gpus")  # Exists only if the job may use them.
         self.leaves_ports = os.path.join(self.run, "leaves-ports")  # Exists if the job must listen on others.
         self.held = os.path.join(self.run, "held")  # Exists while the job must wait for its changed files.
+        self.changed = os.path.join(self.run, "changed.json")  # Then lists them.
         self.records = os.path.join(self.run, "records")
         self.requests = os.path.join(self.run, "requests")  # Those that a server is working on.
         self.answered = os.path.join(self.run, "answered")  # Exists once it has answered the one that is sent again.

@@ -1,6 +1,7 @@
 """The runner's handle on a job and on the supervisor process that holds it."""
 
 import contextlib
+import json
 import os
 import pickle
 import queue
@@ -81,7 +82,9 @@ class Job:
 
     def release(self, files: Mapping[str, bytes | Path | None]) -> bool:
         """Gives a job that is held its changed files. False if it has ended, or they cannot be put in place."""
-        self._send({os.path.realpath(path): content for path, content in files.items()})
+        files = {os.path.realpath(path): content for path, content in files.items()}
+        Path(self.layout.changed).write_text(json.dumps([*files]))
+        self._send(files)
         while True:
             self.wait(_RELEASE_SECONDS)
             if self.status is not None or self.failure or not os.path.exists(self.layout.held):

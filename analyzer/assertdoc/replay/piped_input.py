@@ -56,8 +56,9 @@ class PipedInput(contextlib.ExitStack):
             os.close(pipe)
 
     def _take_more(self) -> None:
+        select.select([0], [], [], 0.05)  # Not under the lock, or the feeders of other runs would starve.
         with self._lock:
-            if not self._has_ended and select.select([0], [], [], 0.05)[0]:
+            if not self._has_ended and select.select([0], [], [], 0)[0]:
                 chunk = os.read(0, _CHUNK)
                 self._kept += os.write(self._copy, chunk)
                 self._has_ended = not chunk
