@@ -62,7 +62,7 @@ def one_kind(kind, folder, megabytes, rounds):
         "ours": [*EXPLAIN, log, "--format", "json"],
         "tenth": [*EXPLAIN, tenth, "--format", "json"],
         "grep": ["grep", "-ac", "Assertion", log],
-        **({"rg": ["rg", "-ac", "Assertion", log]} if shutil.which("rg") else {}),
+        "rg": ["rg", "-ac", "Assertion", log],
     }
     results = best(commands, rounds)
     pipeline = measure(["sh", "-c", 'grep -a Assertion "$0" | cut -d"\\`" -f2 | sort | uniq -c | wc -l', log])[0]
@@ -73,10 +73,10 @@ def one_kind(kind, folder, megabytes, rounds):
     drain = None if kind == "one-line" else log.stat().st_size / float(measure([sys.executable, "-c", DRAIN, log])[2])
     growth = seconds / results["tenth"][0]
     fast = seconds <= (LIMITS[kind] * results["grep"][0] if LIMITS[kind] else drain)
-    if kind in RIPGREP_LIMITS and "rg" in results:
+    if kind in RIPGREP_LIMITS:
         fast = fast and seconds <= RIPGREP_LIMITS[kind] * results["rg"][0]
     holds = right and fast and memory < MEMORY_MB and growth <= 11
-    others = (results["grep"][0], results.get("rg", [None])[0], pipeline, drain)
+    others = (results["grep"][0], results["rg"][0], pipeline, drain)
     ratios = " | ".join("-" if other is None else f"{seconds / other:.2f}" for other in others)
     print(f"| {kind} | {seconds:.2f} | {ratios} | {memory:.0f} | {growth:.1f} | {right} | {holds} |", flush=True)
     return holds
@@ -131,6 +131,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--kinds", nargs="*", default=list(LIMITS), choices=LIMITS)
     options = parser.parse_args()
+    if not shutil.which("rg"):
+        parser.error("install ripgrep, as .ci/fetch-tools does: two of the limits are multiples of its time")
     compileall.compile_dir(Path(assertdoc.__file__).parent, quiet=1)  # As pip does when it installs a wheel.
     print("| Input | Seconds | / grep | / ripgrep | / pipeline | / Drain3 | Peak MB | 10x input | Exact | Holds |")
     print("|---" * 10 + "|")

@@ -14,6 +14,7 @@ from assertdoc.replay.observer import Observer
 from assertdoc.replay.options import Options
 from assertdoc.replay.playback_verdict import as_playback
 from assertdoc.replay.race import race
+from assertdoc.replay.remedy import Remedy
 from assertdoc.replay.requirements import checked
 from assertdoc.replay.result import Replay
 from assertdoc.replay.session import Session
@@ -23,12 +24,13 @@ def investigate(command: Sequence[str], options: Options, observer: Observer) ->
     """Raises InputError for a command or an option that cannot be used."""
     with Session(command, checked(command, options), observer) as session:
         replay = find_fault(session)
-        prepare_fix(session, replay)
-        try:
-            replay = find_record(session, replay)
-        except Exception:  # The fault is known, and no mistake of ours may cost the user that.
-            session.report(Mistake(traceback.format_exc()))
-        replay = find_fix(session, replay)
+        for step in (prepare_fix, find_record, find_fix):
+            try:
+                replay = step(session, replay)
+            except Exception:  # The fault is known, and no mistake of ours may cost the user that.
+                session.report(Mistake(traceback.format_exc()))
+                if step is find_fix:
+                    replay = replace(replay, remedy=Remedy(unfinished="assertdoc failed"))
         replay = replace(replay, seconds=session.seconds, mistakes=tuple(session.mistakes))
     tidy_up_after(replay)
     return replay

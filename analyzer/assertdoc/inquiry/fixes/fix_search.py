@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,7 +14,6 @@ from assertdoc.inquiry.fixes.survey_facts import Case
 from assertdoc.inquiry.fixes.tally_sums import Sums
 from assertdoc.inquiry.fixes.trial_counts import Outcome, Passed, is_past_the_fault, judge
 from assertdoc.protocol.facts import FaultFacts
-from assertdoc.protocol.messages import Mistake
 from assertdoc.protocol.survey import Survey
 from assertdoc.protocol.way import Way
 from assertdoc.replay.monitor import Monitor
@@ -34,20 +32,17 @@ _USUAL_FIXES = 3  # That are tried side by side.
 _LAST_LAP_SECONDS = 4  # A job that has passed over its data gets this long to reach the code after its loop.
 
 
-def prepare_fix(session: Session, replay: Replay) -> None:
+def prepare_fix(session: Session, replay: Replay) -> Replay:
     """The search's trials can start up while other questions are asked."""
     if isinstance(fault := replay.verdict, FaultFacts) and _is_wanted(session):
         _Search(session, replay, fault).expect_trials()
+    return replay
 
 
 def find_fix(session: Session, replay: Replay) -> Replay:
     if not isinstance(fault := replay.verdict, FaultFacts) or not _is_wanted(session):
         return replay
-    try:
-        return replace(replay, remedy=_Search(session, replay, fault).run())
-    except Exception:  # The fault is known, and no mistake of ours may cost the user that.
-        session.report(Mistake(traceback.format_exc()))
-        return replace(replay, remedy=Remedy(unfinished="assertdoc failed"))
+    return replace(replay, remedy=_Search(session, replay, fault).run())
 
 
 def _is_wanted(session: Session) -> bool:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import io
 import os
+import pickletools
 import sys
 import weakref
+import zipfile
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -40,8 +43,18 @@ def install(probe: Probe) -> None:
 
     @probe.patches.wrap("torch.jit", "load", releases=WITH_TORCHSCRIPT)
     def load_script(original: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+        f = io.BytesIO(f.read()) if hasattr(f, "read") else f  # It is read twice.
         module = original(f, "cpu", *args, **kwargs)
-        return module if map_location is None else module.to(map_location)
+        device = _gpu_of_script(f) if map_location is None else map_location
+        return module if device is None else module.to(device)
+
+
+def _gpu_of_script(file: Any) -> str | None:
+    """The GPU that a TorchScript archive's weights were saved from. Each storage's id has its key and its device."""
+    with zipfile.ZipFile(file) as archive:
+        pickled = archive.read(f"{archive.namelist()[0].partition('/')[0]}/data.pkl")
+    texts = [text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)]
+    return next((text for key, text in zip(texts, texts[1:]) if key.isdigit() and text.startswith("cuda:")), None)
 
 
 def _location(storage: Any) -> str | None:

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import gc
 import io
+import zipfile
 
 import torch
 import torch.nn.functional as F
@@ -191,6 +192,20 @@ def check_torchscript():
         loaded = torch.jit.load(io.BytesIO(file.getvalue()), map_location="cuda")
         assert torch.equal(loaded(ids(1)), scripted(ids(1))) and loaded(ids(1)).is_cuda
         assert stop_of(lambda model=loaded: model(ids(5))).violation.value == 5
+
+
+def check_torchscript_loads_onto_the_gpu_that_it_was_saved_from():
+    needs_torchscript()
+    from_the_host, from_a_gpu = torch.jit.script(Tagger()).save_to_buffer(), io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(from_the_host)) as old, zipfile.ZipFile(from_a_gpu, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"X\3\0\0\0cpu", b"X\6\0\0\0cuda:0"))
+
+    def devices(saved, *location):
+        return {str(weight.device) for weight in torch.jit.load(io.BytesIO(saved), *location).parameters()}
+
+    assert devices(from_a_gpu.getvalue()) == {"cuda:0"}
+    assert devices(from_a_gpu.getvalue(), "cpu") == devices(from_the_host) == {"cpu"}
 
 
 def check_a_tracer_runs_its_example():
