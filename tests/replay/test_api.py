@@ -46,3 +46,9 @@ def test_an_error_in_the_search_for_the_record_does_not_cost_the_fault(tmp_path,
     result = assertdoc.run_replay([sys.executable, "-c", f"import torch; {FAULT}"], scratch=tmp_path, full=True)
     assert (result.outcome, result.mistakes) == ("fault", (take_mistakes(),))
     assert "KeyError: 'planted'" in result.mistakes[0]
+
+
+@pytest.mark.parametrize("seed", [-1, 2**32])
+def test_a_seed_that_python_would_refuse_is_refused_at_once(seed):
+    with pytest.raises(assertdoc.InputError, match=r"seed must be in 0\.\.4294967295"):
+        assertdoc.run_replay([sys.executable, "-c", "pass"], seed=seed)

@@ -123,6 +123,22 @@ def test_trials_share_a_seed_which_the_user_can_give_again(project, session):
     assert (again.report["seed"], f"seed {trials.options.seed}" in again.stdout) == (trials.options.seed, True)
 
 
+def test_asking_for_a_fresh_seed_gives_the_same_one_in_each_trial(project, session, monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "random")
+    job = """
+        import random, subprocess, sys, numpy, torch
+        for _ in range(2):
+            random.seed(None), numpy.random.seed(None), torch.seed()
+            print(random.random(), numpy.random.rand(), torch.rand(()).item(), torch.rand((), device="cuda").item())
+        print(hash("a"), flush=True)
+        subprocess.run([sys.executable, "-c", "print(hash('b'))"], env={})
+        """
+    project.write("job.py", job)
+    trials = session(sys.executable, "job.py")
+    first, second = (run.ending.output_tail.split() for run in trials.run_together([trials.trial()] * 2, str))
+    assert first == second and len(first) == 10 and set(first[:4]).isdisjoint(first[4:8])
+
+
 def test_spawned_workers_draw_their_own_numbers_and_the_same_in_each_trial(project, session):
     job = """
         import multiprocessing, random

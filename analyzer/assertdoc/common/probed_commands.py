@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from ..protocol.settings import Layout
 
+HASH_SEED = "PYTHONHASHSEED"
 VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 WANTED_DEVICES = "ASSERTDOC_VISIBLE_DEVICES"  # What the job asked for, while the real variable hides every GPU.
 NO_DEVICES = "-1" if os.name == "nt" else ""  # Windows takes an empty variable for an absent one.

@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from assertdoc.common.probed_commands import VISIBLE_DEVICES, probed_command, probed_environment
+from assertdoc.common.probed_commands import HASH_SEED, VISIBLE_DEVICES, probed_command, probed_environment
 from assertdoc.errors import InputError
 from assertdoc.probe import libraries
 from assertdoc.protocol.settings import Layout, Settings
@@ -100,8 +100,9 @@ def _plan(trial: Trial, options: Options, settings: Settings, layout: Layout) ->
     program, *arguments = trial.command
     command = slurm.local_command(trial.command, layout)
     command = command or probed_command([shutil.which(program) or program, *arguments], layout)
-    # All trials must go through sets of strings in the same order.
-    variables = {"PYTHONHASHSEED": str(settings.seed), **os.environ, **libraries.environment(), **_OUTPUT}
+    variables = {**os.environ, **libraries.environment(), **_OUTPUT}
+    if variables.get(HASH_SEED, "") in ("", "random"):  # All trials must go through sets of strings in the same order.
+        variables[HASH_SEED] = str(settings.seed)
     if trial.threads:
         variables.setdefault("OMP_NUM_THREADS", str(trial.threads))
     environment = {**probed_environment(variables, layout), **injection.variables_for(layout, settings.shield)}

@@ -13,6 +13,7 @@ from assertdoc.replay import slurm
 from assertdoc.replay.options import Options
 from assertdoc.replay.shield.addresses import Opening
 
+_LARGEST_SEED = 2**32 - 1  # That Python takes for hashing strings.
 _RUNNERS = {".py": "python", ".ipynb": "jupyter execute"}
 
 
@@ -26,6 +27,8 @@ def checked(command: Sequence[str], options: Options) -> Options:
         if not seconds.isdecimal():
             raise InputError(f"ASSERTDOC_FIX_TIME must be a whole number of seconds, not {seconds!r}")
         options = replace(options, fix_seconds=int(seconds))
+    if options.seed is not None and not 0 <= options.seed <= _LARGEST_SEED:
+        raise InputError(f"the seed must be in 0..{_LARGEST_SEED}, not {options.seed}")
     slurm.check(command, options)
     if not slurm.is_a_slurm_command(command):
         check_program(command[0], "replay")

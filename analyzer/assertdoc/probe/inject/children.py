@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ...common.probed_commands import probed_command, probed_environment
+from ...common.probed_commands import HASH_SEED, probed_command, probed_environment
 from ...protocol.messages import Ended
 from ...protocol.settings import Layout
 from ..patching import SOME, AnyFunction, Patches
@@ -15,7 +15,8 @@ from .replay_sink import ReplaySink
 
 
 def follow_children(patches: Patches, layout: Layout, sink: ReplaySink, forced: Mapping[str, str]) -> None:
-    """Each child gets the `forced` variables."""
+    """Each child gets the `forced` variables, and hashes strings as this process does unless it is told otherwise."""
+    inherited = {HASH_SEED: os.environ[HASH_SEED]} if HASH_SEED in os.environ else {}
 
     def command(argv: Any) -> Any:
         if not isinstance(argv, (list, tuple)):
@@ -27,7 +28,7 @@ def follow_children(patches: Patches, layout: Layout, sink: ReplaySink, forced: 
     def environment(given: Any) -> dict[str, str]:
         items = (os.environ if given is None else given).items()
         decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in items}
-        return probed_environment({**decoded, **forced}, layout)
+        return probed_environment({**inherited, **decoded, **forced}, layout)
 
     @patches.wrap("subprocess:Popen", "_execute_child")
     def execute_child(original: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import random
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,15 @@ def fix_seeds(patches: Patches, settings: Settings) -> Callable[[int], int]:
         callers = (frame.f_code.co_filename for frame in running_frames() if frame.f_globals is not vars(random))
         is_the_jobs = a is None and is_user_file(next(callers, "<none>"), settings.project)
         original(self, draw(64) if is_the_jobs else a, version)
+
+    @patches.wrap("random", "seed")  # It was bound to the method as it was before.
+    def seed_the_module(original: AnyFunction, a: Any = None, version: int = 2) -> None:
+        original(draw(64) if a is None else a, version)
+
+    @patches.wrap("torch.random torch", "seed")
+    def seed_torch(original: AnyFunction) -> int:
+        sys.modules["torch"].manual_seed(drawn := draw(63))
+        return drawn
 
     random.seed(draw(64))
     if hasattr(os, "register_at_fork"):
