@@ -10,12 +10,14 @@ import stat
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from assertdoc.errors import InputError
 from assertdoc.explain.logs.flood_filter import FloodFilter
+from assertdoc.protocol.messages import Mistake
 from assertdoc.run.output_pipes import leave_a_reader, write_all
 
 T = TypeVar("T")
@@ -122,6 +124,7 @@ class Tee(Generic[T]):
                 shown = self._filter.pause() if data is None else self._filter.feed(data)
         except Exception as error:
             self._filter = None  # A flood on the screen is better than a dead job.
+            Mistake(traceback.format_exc()).log()
             self.warnings.append(f"a bug in assertdoc stopped the folding of repeated asserts: {error!r}")
         self._screen.write(shown)
         self._last_shown = shown or self._last_shown

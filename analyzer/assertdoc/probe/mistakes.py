@@ -39,6 +39,7 @@ def foreign_code() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        report_if_ours(error)
         raise ForeignError from error
 
 
@@ -59,6 +60,12 @@ def report(error: Exception) -> None:
     if not isinstance(error, ForeignError) and place not in _sent:
         _sent.add(place)
         send(Mistake("".join(traceback.format_exception(type(error), error, error.__traceback__))))
+
+
+def report_if_ours(error: Exception) -> None:
+    """Where our code and someone else's run under one handler."""
+    if is_ours(error):
+        report(error)
 
 
 def as_on_a_gpu(error: Error) -> Error:

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from ...protocol.reasons import Reason
+from ..mistakes import report_if_ours
 from ..patching import AnyFunction, around
 from ..pipeline import Probe, internals, thread
 from .scripted import WITH_TORCHSCRIPT, compiled, equip, is_twin
@@ -58,6 +59,7 @@ def _exporting(probe: Probe) -> Iterator[None]:
     except Exception as error:
         if thread.tracing:
             raise  # One exporter is trying out another.
+        report_if_ours(error)
         probe.give_up(Reason.CPU_ONLY_ERROR, f"the model could not be exported from the simulated GPU: {error}")
 
 

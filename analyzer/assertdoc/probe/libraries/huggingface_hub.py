@@ -12,7 +12,7 @@ from typing import Any
 from ...protocol.kept_files import DOWNLOADS, SHAPES
 from ...protocol.settings import Layout
 from ..kept import Kept, hand_over, name_for
-from ..mistakes import is_ours, report
+from ..mistakes import report_if_ours
 from ..patching import SOME, AnyFunction, Patches, Releases, returning
 from ..shield.gate import Gate
 from .safetensors import without_weights
@@ -67,8 +67,7 @@ def _shapes(kept: Kept, name: str, fetch: AnyFunction) -> str | None:
             SHAPES, name, lambda to: Path(to).write_bytes(without_weights(fetch))
         )
     except Exception as error:
-        if is_ours(error):  # Else a server that sends no parts, or a fault that the library's own download will word.
-            report(error)
+        report_if_ours(error)  # Else a server sends no parts, or the library's own download will word the fault.
         return None
     kept.note("hub-shapes", "Only the names and shapes of the Hub's weights were fetched.")
     return found

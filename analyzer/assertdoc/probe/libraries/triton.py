@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ...protocol.reasons import Reason
+from ..mistakes import report_if_ours
 from ..patching import AnyFunction, Patches, returning
 from ..pipeline import Probe, internals, map_tensors, tensors_in
 from ..skim.hollow_memory import SMALL
@@ -100,6 +101,7 @@ class _Interpreter:
                 self._run(lambda: self._twin(kernel).run(*args, **kwargs), tensors)
                 return
         except Exception as error:
+            report_if_ours(error)
             obstacle = f"failed in Triton's interpreter: {error}".splitlines()[0][:200]
         self._probe.give_up(Reason.CUDA_ONLY_EXTENSION, f"Triton ({kernel.fn.__name__} {obstacle})")
 

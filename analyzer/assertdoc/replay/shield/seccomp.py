@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from assertdoc.protocol.messages import Mistake
 from assertdoc.replay.shield import linux
 from assertdoc.replay.shield.call_numbers import ARCHITECTURES
 
@@ -121,6 +122,7 @@ def _answer(call: Call, judge: Judge | int) -> None:
         error = failure.errno or errno.EACCES
     except Exception:  # A mistake of ours must neither let the call through nor leave it waiting.
         traceback.print_exc()
+        Mistake(traceback.format_exc()).log()
         error = errno.EACCES
     flags = _CONTINUE if result is None and not error else 0
     try:
