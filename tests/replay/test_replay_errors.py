@@ -3,11 +3,12 @@
 import pytest
 
 from assertdoc.protocol.facts import Absent
+from assertdoc.protocol.gate import StopKind
 from assertdoc.protocol.messages import Raised
 from assertdoc.replay.missing_software import for_want_of
 from assertdoc.replay.replay_errors import excuse
 from assertdoc.replay.result import ScriptError
-from assertdoc.replay.shield.stops import Stop, StopKind, without_early_calls
+from assertdoc.replay.shield.stops import Stop, without_early_calls
 
 
 def test_a_device_error_names_the_tensor_and_the_dropped_move(project):

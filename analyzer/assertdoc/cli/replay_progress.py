@@ -12,11 +12,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from assertdoc.cli.output import for_terminal, write
 from assertdoc.inquiry.investigation import investigate
 from assertdoc.protocol.facts import FaultFacts, Progress
+from assertdoc.protocol.gate import StopKind
+from assertdoc.protocol.settings import ShieldKind
 from assertdoc.protocol.way import Way
 from assertdoc.replay.observer import Observer
 from assertdoc.replay.options import Options
 from assertdoc.replay.result import Replay
-from assertdoc.replay.shield.stops import Stop, StopKind
+from assertdoc.replay.shield.stops import Stop
 from assertdoc.report.document import Paragraph, plural, printable, prose
 from assertdoc.report.replay.screen import fault_summary, opening
 from assertdoc.report.replay.shield import shield_notice, stop_phrase
@@ -50,7 +52,7 @@ class LiveProgress(Observer):
         self._reading: collections.deque[tuple[float, int]] = collections.deque(maxlen=_RATE_TICKS)
         self._told: set[object] = set()
 
-    def starting(self, shield: str, gaps: tuple[str, ...], output: str) -> None:
+    def starting(self, shield: ShieldKind, gaps: tuple[str, ...], output: str) -> None:
         if not self._output:
             self._say(for_terminal(shield_notice(shield, gaps, self._options.on_gpu), sys.stderr))
         if not os.path.exists(os.path.dirname(self._output)):  # Of runs side by side, only the first is echoed.

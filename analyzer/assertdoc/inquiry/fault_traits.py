@@ -70,8 +70,7 @@ def gather(fault: FaultFacts, largest: Number | None = None) -> Evidence:
         traits |= _index_traits(fault, found.value, found.bound, maximum, names)
         if isinstance(maximum, int):
             numbers |= {"needed": maximum + 1, "excess": maximum + 1 - found.bound}
-        if ignored := re.search(r" or (-?\d+)$", found.rule):
-            traits["can-ignore"], numbers["ignored"] = True, ignored[1]
+        traits["can-ignore"], numbers["ignored"] = found.ignored is not None, found.ignored
         numbers["first_value"] = next((c.before for c in origin.changes if c.before is not None), "a coordinate")
         if cast := _lossy_cast(origin.changes, found.bound):
             traits["rounded" if "float" in cast.dtype else "wrapped"] = True
@@ -99,7 +98,7 @@ def _extremes(fault: FaultFacts, largest: Number | None) -> tuple[Number | None,
     if not isinstance(found.value, int) or not all(isinstance(end, int) for end in ends):
         return ends[0], ends[1]
     known = [*ends, found.value, *(fault.spread.bad_values if fault.spread else ())]
-    numbers = [n for n in known if isinstance(n, int) and not found.rule.endswith(f" or {n}")]
+    numbers = [n for n in known if isinstance(n, int) and n != found.ignored]
     return min(numbers, default=found.value), max(numbers, default=found.value)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from assertdoc.errors import InputError
 from assertdoc.inquiry.investigation import investigate
+from assertdoc.protocol.settings import ShieldKind
 from assertdoc.protocol.way import Way
 from assertdoc.replay.observer import Observer
 from assertdoc.replay.options import Options
@@ -49,6 +50,6 @@ def run_replay(
 
 
 class _Warner(Observer):
-    def starting(self, shield: str, gaps: tuple[str, ...], output: str) -> None:
+    def starting(self, shield: ShieldKind, gaps: tuple[str, ...], output: str) -> None:
         for gap in gaps:
             warnings.warn(f"assertdoc's shield is partial here: {gap}", stacklevel=2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Union
+from typing import Literal, Union
 
 from .clues import Clues
 from .reasons import Reason
@@ -40,13 +40,14 @@ class Violation:
     bad: int = 0  # How many elements are bad.
     minimum: Number | None = None
     maximum: Number | None = None
+    lowest: int = 0  # That is allowed, with a bound.
+    ignored: int | None = None  # Allowed too.
 
     def allows(self, element: float) -> bool:
         """Whether the same check would accept it. Without a bound, it is taken for a probability."""
         if self.bound is None:
             return 0 <= element <= 1
-        lowest = -self.bound if self.rule.startswith("-") else 0
-        return lowest <= element < self.bound or self.rule.endswith(f" or {element:.0f}")
+        return self.lowest <= element < self.bound or element == self.ignored
 
 
 @dataclass(frozen=True)
@@ -268,13 +269,19 @@ class Progress:
     weights: int = 0  # Bytes of parameters that a skim does without.
 
 
+SiftEvent = Literal[
+    "skipped",
+    "by-value",  # Python hides how some fields reach a check.
+    "unread",  # A loader.
+    "uncounted",  # It may wait for a counter of the job's own, which skipped batches do not move.
+]
+
+
 @dataclass(frozen=True)
 class Sifting:
     """Something that a sift did, or left undone."""
 
-    # "skipped", "by-value" (Python hides how some fields reach a check), "unread" (a loader), or "uncounted" (it may
-    # wait for a counter of the job's own, which skipped batches do not move).
-    event: str
+    event: SiftEvent
     site: Site | None = None  # Where the loader was made.
 
 

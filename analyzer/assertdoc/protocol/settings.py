@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from .tagged_json import decode, encode
 from .way import Way
@@ -17,7 +17,8 @@ _LONGEST_TEMP = 60
 # The kinds of stand-in, as `skim/stand_ins.py` describes them. A skim's first run has the first.
 FALLING, LOW, HIGH, ERRATIC = STAND_INS = "falling", "low", "high", "erratic"
 
-PORTABLE_SHIELDS = ("landlock", "sandbox-exec", "python")  # These give the job the view in `shield/view.py`.
+ShieldKind = Literal["overlay", "landlock", "sandbox-exec", "python", "off"]
+PORTABLE_SHIELDS = ("landlock", "sandbox-exec", "python")  # These give the job the view in `common/file_view/`.
 
 # A replay tells the job's own `guard()` through this variable whether it may still raise.
 GUARD_ROLE, RAISES, STANDS_ASIDE = "ASSERTDOC_GUARD_ROLE", "raises", "stands-aside"
@@ -33,7 +34,7 @@ class Settings:
     max_steps: int | None = None
     pdb: bool = False
     scratch: str = ""  # The run's own folder, laid out as in `Layout`.
-    shield: str = "off"  # "overlay", one of PORTABLE_SHIELDS, or "off".
+    shield: ShieldKind = "off"
     sealed: bool = False  # The system stops native code too. The supervisor sets this and the next two.
     gate: str = ""  # The port and token for questions to the supervisor.
     supervisor: int = 0  # Its process id.

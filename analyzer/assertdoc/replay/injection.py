@@ -22,7 +22,7 @@ from assertdoc.common.probed_commands import (
     SLURM_PROGRAMS,
 )
 from assertdoc.probe import libraries
-from assertdoc.protocol.settings import PORTABLE_SHIELDS, Layout
+from assertdoc.protocol.settings import PORTABLE_SHIELDS, Layout, ShieldKind
 
 SITE_HOOK = "00-assertdoc.pth"
 _LAUNCHERS = {*LAUNCHERS, "uv", "poetry", "pixi"}
@@ -71,7 +71,7 @@ def prepare(layout: Layout) -> None:
         _write_shims(layout)
 
 
-def shield_the_shell(layout: Layout, shield: str) -> None:
+def shield_the_shell(layout: Layout, shield: ShieldKind) -> None:
     """Without an overlay, imitate the common file commands."""
     shim = Path(layout.run, "shim")
     for link in (Path(layout.shims, name) for name in FILE_TOOLS):
@@ -79,7 +79,7 @@ def shield_the_shell(layout: Layout, shield: str) -> None:
             link.symlink_to(shim)
 
 
-def variables_for(layout: Layout, shield: str) -> dict[str, str]:
+def variables_for(layout: Layout, shield: ShieldKind) -> dict[str, str]:
     """Without an overlay, native programs must be told where they may write."""
     variables = libraries.environment_without_overlay(layout) if shield in PORTABLE_SHIELDS else {}
     return {**variables, "TMPDIR": layout.short_temp, "GIT_OPTIONAL_LOCKS": "0"} if variables else {}

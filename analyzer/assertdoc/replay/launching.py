@@ -10,7 +10,7 @@ from pathlib import Path
 from assertdoc.common.probed_commands import HASH_SEED, VISIBLE_DEVICES, probed_command, probed_environment
 from assertdoc.errors import InputError
 from assertdoc.probe import libraries
-from assertdoc.protocol.settings import Layout, Settings
+from assertdoc.protocol.settings import Layout, Settings, ShieldKind
 from assertdoc.replay import debugging, injection, job_folders, leftovers, slurm
 from assertdoc.replay.job import Job, ShieldUnavailable
 from assertdoc.replay.kept_folder import kept_folder
@@ -51,7 +51,7 @@ def shielded_job(trial: Trial, options: Options, layout: Layout, stdin: int | No
     settings = _settings(trial, options, layout, maps)
     if settings.pdb:
         debugging.prepare_pipes(layout)
-    strongest_first = ["overlay", "landlock"] if sys.platform == "linux" else []
+    strongest_first: list[ShieldKind] = ["overlay", "landlock"] if sys.platform == "linux" else []
     strongest_first += ["sandbox-exec", "python"] if shutil.which("sandbox-exec") else ["python"]
     problem = "it needs macOS" if options.shield == "sandbox-exec" else "it needs Linux"
     for shield in strongest_first if options.shield == "auto" else (options.shield,):

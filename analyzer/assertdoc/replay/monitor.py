@@ -12,13 +12,13 @@ import psutil
 
 from assertdoc.common.probed_commands import SHELLS
 from assertdoc.protocol.facts import Progress, Undecided
+from assertdoc.protocol.gate import StopKind
 from assertdoc.protocol.messages import Reader
 from assertdoc.protocol.reasons import Reason
 from assertdoc.protocol.serving import Listening, is_a_server
 from assertdoc.protocol.way import Way
 from assertdoc.replay.evidence import Evidence
 from assertdoc.replay.job import Job
-from assertdoc.replay.shield.stops import StopKind
 
 _POLL_SECONDS = 0.1
 _SCAN_SECONDS = 0.3  # Shorter than any `import torch`.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from assertdoc.protocol.facts import FaultFacts, Progress
+from assertdoc.protocol.settings import ShieldKind
 from assertdoc.protocol.way import Way
 from assertdoc.replay.result import Replay
 from assertdoc.replay.shield.stops import Stop
@@ -11,7 +12,7 @@ from assertdoc.replay.shield.stops import Stop
 class Observer:
     """This one keeps quiet."""
 
-    def starting(self, shield: str, gaps: tuple[str, ...], output: str) -> None:
+    def starting(self, shield: ShieldKind, gaps: tuple[str, ...], output: str) -> None:
         """Called before the command starts."""
 
     def running(self, seconds: float, reached: Mapping[Way, Progress], torch_loaded: bool) -> None:

@@ -1,7 +1,9 @@
 """What the user can ask of a replay."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from assertdoc.protocol.settings import ShieldKind
 from assertdoc.protocol.way import Way
 from assertdoc.replay.recording import Recording
 
@@ -12,7 +14,7 @@ class Options:
     max_steps: int | None = None
     timeout: float | None = None  # Seconds.
     pdb: bool = False
-    shield: str = "auto"  # "auto", "overlay", "landlock", "sandbox-exec", "python" or "off".
+    shield: ShieldKind | Literal["auto"] = "auto"
     scratch: str | None = None  # The folder in which the run's scratch folder is made.
     way: Way = Way.AUTO
     allow_unjudged: bool = False

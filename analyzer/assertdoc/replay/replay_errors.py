@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable
 
 from assertdoc.protocol.facts import Frame, Undecided
+from assertdoc.protocol.gate import StopKind
 from assertdoc.protocol.messages import Raised
 from assertdoc.protocol.reasons import NOT_RUN, REFUSAL, Reason
+from assertdoc.protocol.settings import ShieldKind
 from assertdoc.replay.cuda_only import CUDA_ONLY, NAMED_IN_PATH, NAMED_IN_TEXT, without_folders
 from assertdoc.replay.result import ScriptError, first_line
-from assertdoc.replay.shield.stops import Stop, StopKind
+from assertdoc.replay.shield.stops import Stop
 
 _FLASH_ATTENTION = re.compile(
     r"Flash ?Attention ?\d? (has been toggled|is not available)|flash_attention_\d", re.IGNORECASE
@@ -72,7 +74,7 @@ _OUR_DOING = (
 _NOT_FOUND_NATIVELY = re.compile(r"^(?!\w+: \[Errno 2\] No such).*(No such file|not exist|not found|[Uu]nable to open)")
 
 
-def excuse(error: Raised, shield: str) -> Undecided | None:
+def excuse(error: Raised, shield: ShieldKind) -> Undecided | None:
     """Why this error says nothing about the job on a real GPU, if that is so."""
     if error.refused:
         return None
@@ -90,7 +92,7 @@ def excuse(error: Raised, shield: str) -> Undecided | None:
     return found and Undecided(found.reason, found.detail, error.stack)
 
 
-def spoiled_by(caught: Raised, shield: str) -> Undecided | None:
+def spoiled_by(caught: Raised, shield: ShieldKind) -> Undecided | None:
     """Whether the job caught an error that it would not have met on a GPU. Trying out an extension is no such thing."""
     found = excuse(caught, shield)
     if found is None or found.reason not in _OUR_DOING:
@@ -98,7 +100,7 @@ def spoiled_by(caught: Raised, shield: str) -> Undecided | None:
     return Undecided(found.reason, f"{found.detail} (the job caught this error and went on)", found.stack)
 
 
-def excuse_in_text(text: str, shield: str) -> Undecided | None:
+def excuse_in_text(text: str, shield: ShieldKind) -> Undecided | None:
     if refused := re.search(f"{NOT_RUN} (.*)", text):
         return Undecided(Reason.PROGRAM_REFUSED, refused[1])
     signs = (
@@ -119,7 +121,7 @@ def excuse_in_text(text: str, shield: str) -> Undecided | None:
     return refused_write(text, shield)
 
 
-def refused_write(text: str, shield: str) -> Undecided | None:
+def refused_write(text: str, shield: ShieldKind) -> Undecided | None:
     line = shield in _REFUSED and _matching_line(_REFUSED[shield], text)
     return Undecided(Reason.WRITE_REFUSED, line) if line else None
 

@@ -9,6 +9,7 @@ from assertdoc.explain.diagnosis.result_types import Diagnosis
 from assertdoc.protocol.facts import FaultFacts, Frame, Misplaced, Progress, Substitution, Undecided, Unjudged
 from assertdoc.protocol.reasons import Doubt, Reason
 from assertdoc.protocol.serving import Request
+from assertdoc.protocol.settings import ShieldKind
 from assertdoc.protocol.way import Way
 from assertdoc.replay.fault_sites import Site
 from assertdoc.replay.kept_folder import KeptFiles
@@ -58,7 +59,7 @@ class KernelAssert:
 class Shield:
     """How the job was sealed off, what it did to its view of the files, and what was stopped."""
 
-    kind: str  # "overlay", "landlock", "sandbox-exec", "python" or "off".
+    kind: ShieldKind
     gaps: tuple[str, ...] = ()  # What it does not cover on this machine.
     folder: str | None = None  # Holds what the job wrote; None when it wrote nothing.
     written: tuple[str, ...] = ()  # The first few, by the paths that the job used.

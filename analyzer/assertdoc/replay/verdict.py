@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from assertdoc.protocol.facts import FaultFacts, Frame, Undecided
 from assertdoc.protocol.messages import Raised
 from assertdoc.protocol.reasons import Reason
-from assertdoc.protocol.settings import PORTABLE_SHIELDS
+from assertdoc.protocol.settings import PORTABLE_SHIELDS, ShieldKind
 from assertdoc.replay import sifting
 from assertdoc.replay.evidence import Evidence, Process
 from assertdoc.replay.replay_errors import (
@@ -37,7 +37,7 @@ class Ending:
 
     status: int | None  # The command's exit status; None if it was still running.
     stopped: Undecided | None = None  # Why the runner ended it: a timeout, Ctrl-C or an escaped process.
-    shield: str = "off"
+    shield: ShieldKind = "off"
     output_tail: str = ""
     new_names: frozenset[str] = frozenset()  # Of files and folders that exist only in the portable shield's view.
     on_gpu: bool = False

@@ -7,6 +7,7 @@ import functools
 import os
 from typing import Any
 
+from ...protocol.gate import StopKind
 from ..import_hooks import before_import
 from ..patching import SOME, AnyFunction, Patches, do_nothing, returning
 from ..shield.gate import Gate
@@ -25,7 +26,7 @@ def route_requests(patches: Patches, gate: Gate) -> None:
     """A tracker that is switched off answers no reads either, and the job is not to blame for that."""
 
     def noting(tracker: str, original: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
-        gate.ask("stopped", kind="request", target=f"the {tracker} server")
+        gate.stopped(StopKind.REQUEST, f"the {tracker} server")
         return original(*args, **kwargs)
 
     @patches.wrap("wandb", "init")

@@ -16,6 +16,7 @@ from ...common.programs.batch_text import split_command_line
 from ...common.programs.judge import refusal
 from ...common.programs.shell_text import UNKNOWN
 from ...protocol.facts import Substitution
+from ...protocol.gate import StopKind
 from ...protocol.reasons import NOT_RUN
 from ...protocol.settings import Layout, Settings
 from ..frames import is_user_file, running_frames
@@ -66,7 +67,7 @@ def raise_in_the_job(project: str, gate: Gate, sink: Sink, refused: str, command
     if _is_a_librarys_question(command, project):
         sink.substituted(Substitution(f"no-{os.path.basename(command[0])}", f"A library could not run {refused}."))
     else:  # If the job goes on without this work, its end proves nothing.
-        gate.ask("stopped", kind="program", target=refused)
+        gate.stopped(StopKind.PROGRAM, refused)
     raise FileNotFoundError(errno.ENOENT, f"{NOT_RUN} {refused}")
 
 

@@ -6,13 +6,18 @@ import _socket
 import json
 from typing import Any
 
+from ...protocol.gate import Question, StopKind
+
 
 class Gate:
     def __init__(self, address: str) -> None:
         port, self._token = address.split()
         self._port = int(port)
 
-    def ask(self, question: str, **fields: Any) -> Any:
+    def stopped(self, kind: StopKind, target: str) -> None:
+        self.ask("stopped", kind=kind, target=target)
+
+    def ask(self, question: Question, **fields: Any) -> Any:
         # A connection each time, because jobs fork, and close descriptors that they do not know.
         supervisor = _socket.socket()
         try:

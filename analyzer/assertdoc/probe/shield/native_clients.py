@@ -14,6 +14,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ...protocol.gate import StopKind
 from ..patching import SOME, AnyFunction, Patches, around
 from .gate import Gate
 
@@ -42,7 +43,7 @@ def guard_native_clients(patches: Patches, gate: Gate) -> None:
         for host, number in addresses_in(text, port) or [("", 0)]:
             if not host or not gate.ask("allows_native", host=host, port=number, may_be_early=may_be_early):
                 target = f"{host}:{number}" if host else f"{client.partition('.')[0]}://(an address of its own choice)"
-                gate.ask("stopped", kind="connection", target=target)
+                gate.stopped(StopKind.CONNECTION, target)
                 raise ConnectionRefusedError(errno.ECONNREFUSED, f"{os.strerror(errno.ECONNREFUSED)}: {target}")
 
     def from_arguments(client: str, port: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

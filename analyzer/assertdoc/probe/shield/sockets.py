@@ -15,6 +15,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from ...protocol.gate import StopKind
 from ..patching import SOME, AnyFunction, Patches
 from .gate import Gate
 
@@ -62,7 +63,7 @@ def install_network_shield(patches: Patches, gate: Gate, sealed: bool) -> None:
             if server.family not in _INTERNET or _is_from_this_machine(visitor, address[0]):
                 return visitor, address
             visitor.close()
-            gate.ask("stopped", kind="visitor", target=address[0])
+            gate.stopped(StopKind.VISITOR, address[0])
 
     if not sealed:
         _guard_datagrams(patches, gate)

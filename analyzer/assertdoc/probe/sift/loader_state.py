@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ...protocol.facts import Sifting
+from ...protocol.facts import SiftEvent, Sifting
 from ..loaders import Feed
 from ..mistakes import dispensable
 from ..pipeline import Probe
@@ -75,7 +75,7 @@ class Shared:
         if self.unread and not self.is_counted:
             self.probe.sink.record(Sifting("uncounted"))
 
-    def tell(self, event: str, site: Spot | None) -> None:
+    def tell(self, event: SiftEvent, site: Spot | None) -> None:
         if event not in self._told:
             self._told.add(event)
             self.probe.sink.record(Sifting(event, describe_spot(site)))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from assertdoc.protocol.gate import Question
 from assertdoc.protocol.settings import Layout
 from assertdoc.replay.plan import Plan
 from assertdoc.replay.shield import canary, sandbox_exec
@@ -52,13 +53,13 @@ class Shield:
 
     def _raise(self, bait: canary.Canary) -> None:
         breaches = {canary.FILES, canary.MODES, canary.NETWORK, canary.SIGNALS}
-        questions = {}
+        questions: dict[Question, Callable[..., Any]] = {}
         if self._kind == "sandbox-exec":
             breaches, questions = set(), {"relay": self._raise_sandbox(bait).relay}
         elif sys.platform == "linux":
             breaches = self._raise_on_linux(bait)
         self.sealed = not breaches
-        gate = GateServer(self._policy, **questions)
+        gate = GateServer(self._policy, questions)
         settings = self._plan.settings
         settings.sealed, settings.gate = self.sealed, f"{gate.port} {gate.token}"
         settings.save(self._layout.settings)

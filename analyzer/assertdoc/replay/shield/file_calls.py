@@ -15,10 +15,11 @@ from typing import NamedTuple
 from assertdoc.common.file_view.os_functions import WRITES, Calls
 from assertdoc.common.file_view.view import View
 from assertdoc.common.paths import is_inside, resolved
+from assertdoc.protocol.gate import StopKind
 from assertdoc.replay.shield.ownership import is_in_the_job
 from assertdoc.replay.shield.policy import Policy
 from assertdoc.replay.shield.seccomp import Call, Rule, refusal
-from assertdoc.replay.shield.stops import Stop, StopKind
+from assertdoc.replay.shield.stops import Stop
 
 _SHARED_MEMORY = "/dev/shm"
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x400

@@ -5,25 +5,26 @@ import os
 import secrets
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from assertdoc.protocol.gate import Question, StopKind
 from assertdoc.replay.shield.addresses import shown
 from assertdoc.replay.shield.ownership import job_holds_both_ends
 from assertdoc.replay.shield.policy import Policy
-from assertdoc.replay.shield.stops import Stop, StopKind
+from assertdoc.replay.shield.stops import Stop
 from assertdoc.replay.shield.web.router import Router
 
 _LONGEST_QUESTION = 1 << 20
 
 
 class GateServer:
-    def __init__(self, policy: Policy, **others: Callable[..., Any]) -> None:
+    def __init__(self, policy: Policy, others: Mapping[Question, Callable[..., Any]]) -> None:
         self._policy = policy
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self.port: int = self._listener.getsockname()[1]
         self.token = secrets.token_hex(16)  # Other users of this machine can reach the port.
-        self._questions: dict[str, Callable[..., Any]] = {
+        self._questions: dict[Question, Callable[..., Any]] = {
             "lend": policy.lend,
             "allows": policy.allows,
             **others,

@@ -15,10 +15,11 @@ from typing import Any, TypeVar, cast
 import psutil
 
 from assertdoc.common.paths import is_inside
+from assertdoc.protocol.gate import StopKind
 from assertdoc.protocol.settings import Layout
 from assertdoc.replay.shield.addresses import Address, Opening, is_local, name_servers, resolve, shown
 from assertdoc.replay.shield.ownership import Holder, Protocol, holder_of, is_in_the_job, job_holds_unix_socket
-from assertdoc.replay.shield.stops import Stop, StopKind
+from assertdoc.replay.shield.stops import Stop
 
 Answer = TypeVar("Answer")
 

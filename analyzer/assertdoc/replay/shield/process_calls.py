@@ -6,10 +6,11 @@ import re
 from pathlib import Path
 
 from assertdoc.common.file_view.os_functions import WRITES
+from assertdoc.protocol.gate import StopKind
 from assertdoc.replay.shield.ownership import is_in_the_job
 from assertdoc.replay.shield.policy import Policy
 from assertdoc.replay.shield.seccomp import Call, Rule, refusal
-from assertdoc.replay.shield.stops import Stop, StopKind
+from assertdoc.replay.shield.stops import Stop
 
 # The position of the signal. The process comes first.
 _SIGNALS = {"kill": 1, "tkill": 1, "tgkill": 2, "rt_sigqueueinfo": 1, "rt_tgsigqueueinfo": 2, "pidfd_send_signal": 1}

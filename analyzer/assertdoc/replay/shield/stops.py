@@ -2,22 +2,9 @@
 
 import functools
 from dataclasses import dataclass
-from enum import Enum
 
+from assertdoc.protocol.gate import StopKind
 from assertdoc.replay.shield.addresses import is_local, resolve
-
-
-class StopKind(str, Enum):
-    CONNECTION = "connection"  # Refused, since nothing says that it would only read.
-    REQUEST = "request"  # An HTTP write that got a made-up answer.
-    UPLOAD = "upload"  # A write to a bucket, which the job can read back.
-    DATAGRAM = "datagram"
-    VISITOR = "visitor"  # Another machine's connection to the job's server.
-    SIGNAL = "signal"
-    FILE = "file"  # A change by native code, which could not be sent to the scratch copy.
-    MODE = "mode"  # Also owners and times.
-    PROGRAM = "program"  # Not started, since the system could not have confined it.
-    PORT = "port"  # Another process listens there, so the job was given a different one.
 
 
 @dataclass(frozen=True)

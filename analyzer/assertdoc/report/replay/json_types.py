@@ -11,6 +11,7 @@ from assertdoc.inquiry.same_fault import Comparison
 from assertdoc.protocol import facts
 from assertdoc.protocol.facts import Frame
 from assertdoc.protocol.serving import Request
+from assertdoc.protocol.settings import ShieldKind
 from assertdoc.replay.kept_folder import KeptFiles
 
 Number = int | float | Literal["nan", "inf", "-inf"] | None
@@ -226,7 +227,7 @@ class Stopped(TypedDict):
 class Shield(TypedDict):
     """`folder` holds what the job wrote. `sealed` says that the system itself was seen to hold native code in."""
 
-    kind: Literal["overlay", "landlock", "sandbox-exec", "python", "off"]
+    kind: ShieldKind
     gaps: list[str]
     folder: str | None
     written: list[str]

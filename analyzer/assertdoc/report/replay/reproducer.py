@@ -37,12 +37,12 @@ def reproducer(fault: FaultFacts) -> str | None:
     template = reproducers().get(f"{found.op}.{found.argument}") or reproducers().get(found.op)
     if template is None or found.value is None:
         return None
-    # The rule ends in the number that the op was given: an ignored label, an output size, the length of the data.
+    # The rule ends in the number that the op was given: an output size, or the length of the data.
     stated = re.findall(r"(?<![\d.])-?\d+", found.rule)
     table = fault.limit.shape if fault.limit else ()
     width = table[1] if len(table) == 2 and math.prod(table) <= _MOST_ELEMENTS else 4
     last = found.bound - 1 if found.bound is not None else int(stated[-1]) if stated else 0
-    ignored = stated[-1] if " or " in found.rule and stated else -100
+    ignored = -100 if found.ignored is None else found.ignored
     code = template.code.format(bound=found.bound, last=last, width=width, ignored=ignored, value=found.value)
     return _SCRIPT.format(
         op=found.op,

@@ -1,8 +1,9 @@
 """What the report says of the shield: what it stopped, and nothing that it did not see."""
 
 from assertdoc.protocol.facts import Undecided
+from assertdoc.protocol.gate import StopKind
 from assertdoc.replay.result import Replay, Shield
-from assertdoc.replay.shield.stops import Stop, StopKind
+from assertdoc.replay.shield.stops import Stop
 from assertdoc.report.document import Document, Paragraph, Row, Section, plural, prose, quote
 from assertdoc.report.replay.shared_rows import rerun_command
 

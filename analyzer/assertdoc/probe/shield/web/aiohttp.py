@@ -8,7 +8,7 @@ from typing import Any
 from ...patching import AnyFunction, Patches
 from ..gate import Gate
 from .allowances import allowance_below
-from .routes import STAND_IN_HOST, TICKET, ask, through, trust
+from .routes import STAND_IN_HOST, TICKET, ask, connecting, through, trust
 
 
 def install(patches: Patches, gate: Gate) -> None:
@@ -22,7 +22,7 @@ def install(patches: Patches, gate: Gate) -> None:
             req.headers[TICKET] = route.ticket
             req = copy.copy(req)  # The job's own keeps its address, for cookies and redirects.
             req.url, req.proxy = type(req.url)(f"http://{STAND_IN_HOST}:{route.port}/"), None
-        with route.connecting():
+        with connecting(route):
             connection = await original(self, req, *args, **kwargs)
         if route.way == "read" and connection.transport is not None:
             allowance = allowance_below(connection.transport, gate, f"{req.url.host}:{req.url.port}")

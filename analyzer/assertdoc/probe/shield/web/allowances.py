@@ -11,6 +11,7 @@ import weakref
 from types import MethodType
 from typing import Any
 
+from ....protocol.gate import StopKind
 from ...patching import AnyFunction, Patches
 from ..gate import Gate
 from ..sockets import is_reading
@@ -40,7 +41,7 @@ class Allowance:
             self.left = math.inf  # A job asks its own server whether it is up, and then sends it work.
             return send()
         if size > left:
-            self._gate.ask("stopped", kind="connection", target=self._address)
+            self._gate.stopped(StopKind.CONNECTION, self._address)
             raise PermissionError(errno.EACCES, "assertdoc stopped a write on a connection that was opened for a read")
         self.left = math.inf  # One way of sending may call another.
         try:

@@ -13,7 +13,7 @@ from ...patching import AnyFunction, Patches
 from ..gate import Gate
 from ..sockets import for_a_read
 from .allowances import Allowance, allowance_of
-from .routes import STAND_IN_HOST, TICKET, ask, paths, through, trust
+from .routes import STAND_IN_HOST, TICKET, ask, connecting, paths, through, trust
 
 _is_connecting = ContextVar("is_connecting", default=False)
 
@@ -38,7 +38,7 @@ def install(patches: Patches, gate: Gate) -> None:
             self.putheader(TICKET, route.ticket)
             return original(self, *args, **kwargs)
         if self.sock is None:
-            with route.connecting():
+            with connecting(route):
                 _connect(self.connect)
         seal(self).grant(int(headers.get(b"content-length", 0)) if route.way == "read" else math.inf)
         return original(self, *args, **kwargs)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from ....protocol.gate import Route
 from ...patching import AnyFunction, Patches
 from ..gate import Gate
 from ..sockets import is_reading
 from .allowances import allowance_below
-from .routes import STAND_IN_HOST, TICKET, Route, ask, through, trust
+from .routes import STAND_IN_HOST, TICKET, ask, connecting, through, trust
 
 
 def install(patches: Patches, gate: Gate) -> None:
@@ -47,12 +48,12 @@ def _install(patches: Patches, gate: Gate, library: str) -> None:
     @patches.wrap(f"{library}:HTTPTransport", "handle_request")
     def send(original: AnyFunction, self: Any, request: Any) -> Any:
         route, transport, request = plan(self, request, "HTTPTransport")
-        with route.connecting():
+        with connecting(route):
             return sealed(request, original(transport, request))
 
     async def send_later(original: AnyFunction, self: Any, request: Any) -> Any:
         route, transport, request = plan(self, request, "AsyncHTTPTransport")
-        with route.connecting():
+        with connecting(route):
             return sealed(request, await original(transport, request))
 
     patches.wrap(f"{library}:AsyncHTTPTransport", "handle_async_request")(send_later)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
+from ....protocol.gate import Route
 from ...patching import AnyFunction, Patches
 from ..gate import Gate
 from ..sockets import for_a_read
@@ -14,18 +15,13 @@ from ..sockets import for_a_read
 STAND_IN_HOST, TICKET = "127.0.0.1", "Assertdoc-Ticket"
 
 
-class Route(NamedTuple):
-    way: str  # "read", "own" for a server of the job, "stand-in", or "vacant" where nobody listens.
-    port: int = 0  # On STAND_IN_HOST, where the last two go: a pooled connection must not carry them.
-    ticket: str = ""
-
-    def connecting(self) -> contextlib.AbstractContextManager[object]:
-        return for_a_read() if self.way == "read" else contextlib.nullcontext()
+def connecting(route: Route) -> contextlib.AbstractContextManager[object]:
+    return for_a_read() if route.way == "read" else contextlib.nullcontext()
 
 
 def ask(gate: Gate, method: str, url: str, headers: Iterable[tuple[Any, Any]], **channel: object) -> Route:
     """`channel` is what the stand-in needs if it must send the request on: see `trust` and `through`."""
-    return Route(**gate.ask("route", method=method.upper(), url=url, headers=_plain(headers), channel=channel))
+    return Route(*gate.ask("route", method=method.upper(), url=url, headers=_plain(headers), channel=channel))
 
 
 def through(proxy: object, headers: Iterable[tuple[Any, Any]]) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from assertdoc.protocol.gate import StopKind
 from assertdoc.replay.shield.policy import Policy
-from assertdoc.replay.shield.stops import Stop, StopKind
+from assertdoc.replay.shield.stops import Stop
 from assertdoc.replay.shield.web.bucket_urls import Place
 from assertdoc.replay.shield.web.http_messages import Answer, Request
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from assertdoc.protocol.gate import Route
 from assertdoc.replay.shield.addresses import is_local, resolve
 from assertdoc.replay.shield.ownership import Holder, holder_of
 from assertdoc.replay.shield.policy import Policy
@@ -24,23 +25,23 @@ class Router:
         self._taken: set[str] = set()  # By other servers. Looking takes milliseconds, and jobs log at each step.
         self._starting = threading.Lock()
 
-    def route(self, method: str, url: str, headers: dict[str, str], channel: dict[str, Any]) -> dict[str, Any]:
+    def route(self, method: str, url: str, headers: dict[str, str], channel: dict[str, Any]) -> Route:
         request = Request(method, url, headers, channel)
         may_leave = self._may_leave(request)
         is_changed = self._stand_in is not None and self._stand_in.has_changed(request)
         # The probe lets a read send only as many bytes as it declares, so one of unknown length takes the long way.
         if may_leave and not is_changed and "transfer-encoding" not in headers:
-            return {"way": "read"}
+            return Route("read")
         if not channel.get("proxy"):
             # Asked first, for the job may start to listen between the two looks.
             is_vacant = request.address not in self._taken and self._is_vacant(request)
             if self._policy.is_own(request.host, request.port):
-                return {"way": "own"}
+                return Route("own")
             if is_vacant:
-                return {"way": "vacant", "port": self._deaf.getsockname()[1]}
+                return Route("vacant", self._deaf.getsockname()[1])
             self._taken.add(request.address)
         stand_in = self._started()
-        return {"way": "stand-in", "port": stand_in.port, "ticket": stand_in.expect(request, may_leave)}
+        return Route("stand-in", stand_in.port, stand_in.expect(request, may_leave))
 
     def _may_leave(self, request: Request) -> bool:
         if is_for_a_store(request):

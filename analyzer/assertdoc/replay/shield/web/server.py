@@ -12,8 +12,9 @@ from typing import Any
 
 import httpx
 
+from assertdoc.protocol.gate import StopKind
 from assertdoc.replay.shield.policy import Policy
-from assertdoc.replay.shield.stops import Stop, StopKind
+from assertdoc.replay.shield.stops import Stop
 from assertdoc.replay.shield.web import gcs, s3
 from assertdoc.replay.shield.web.bucket_urls import is_for_a_store, place_of
 from assertdoc.replay.shield.web.buckets import Buckets, NotImitated, pieces
