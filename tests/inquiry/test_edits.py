@@ -19,7 +19,7 @@ from assertdoc.inquiry.fixes.project_code import Code
 from assertdoc.inquiry.fixes.seen_mistakes import _is_for_another_folder, _writes
 from assertdoc.protocol.facts import Frame
 from assertdoc.protocol.survey import WATCH, Sighting
-from assertdoc.replay.remedy import Place
+from assertdoc.replay.fix_result import Place
 
 AWKWARD = """\ufeffé = "ü"; total = len(é)+1\r
 def f(a, *b, c=[1], **d) -> int:\r

@@ -9,8 +9,8 @@ from replay_project import SCHEMA
 
 import assertdoc
 from assertdoc.protocol.facts import FaultFacts, Frame, Progress, Undecided, Violation
+from assertdoc.replay.fix_result import Counts, Coverage, Remedy
 from assertdoc.replay.options import Options
-from assertdoc.replay.remedy import Counts, Coverage, Remedy
 from assertdoc.replay.result import Replay, ScriptError, Shield
 from assertdoc.report import markdown, terminal
 from assertdoc.report.replay.as_json import replay_json

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from assertdoc.database.replay_rules import ReplayRule, replay_phrases, replay_rules
 from assertdoc.inquiry.fault_traits import Evidence, gather
 from assertdoc.protocol.facts import FaultFacts, Number, Site
-from assertdoc.replay.remedy import Name, Sentence
+from assertdoc.replay.fix_result import Name, Sentence
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from assertdoc.explain.diagnosis.result_types import Diagnosis
 from assertdoc.inquiry.fault_cause import ReplayCause, find_cause
 from assertdoc.inquiry.same_fault import Comparison, compare, why_not_reproduced
 from assertdoc.protocol.facts import FaultFacts
-from assertdoc.replay.remedy import Remedy
+from assertdoc.replay.fix_result import Remedy
 from assertdoc.replay.result import KernelAssert, Replay
 
 

@@ -10,11 +10,11 @@ from assertdoc.protocol.messages import Mistake
 from assertdoc.protocol.way import Way
 from assertdoc.replay.expiry import tidy_up_after
 from assertdoc.replay.first_run import run_alone
+from assertdoc.replay.fix_result import Remedy
 from assertdoc.replay.observer import Observer
 from assertdoc.replay.options import Options
 from assertdoc.replay.playback_verdict import as_playback
 from assertdoc.replay.race import race
-from assertdoc.replay.remedy import Remedy
 from assertdoc.replay.requirements import checked
 from assertdoc.replay.result import Replay
 from assertdoc.replay.session import Session

@@ -12,10 +12,10 @@ from assertdoc.protocol.serving import Request
 from assertdoc.protocol.settings import ShieldKind
 from assertdoc.protocol.way import Way
 from assertdoc.replay.fault_sites import Site
+from assertdoc.replay.fix_result import Remedy
 from assertdoc.replay.kept_folder import KeptFiles
 from assertdoc.replay.options import Options
 from assertdoc.replay.recording import Recording
-from assertdoc.replay.remedy import Remedy
 from assertdoc.replay.shield.stops import Stop
 
 

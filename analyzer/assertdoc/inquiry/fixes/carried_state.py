@@ -8,7 +8,7 @@ from assertdoc.inquiry.fixes.ideas import Idea, Support, say
 from assertdoc.inquiry.fixes.limit_settings import Change
 from assertdoc.inquiry.fixes.project_code import calls_in
 from assertdoc.inquiry.fixes.survey_facts import SMALL_EXCESS, Case
-from assertdoc.replay.remedy import Sentence
+from assertdoc.replay.fix_result import Sentence
 
 
 def carried_state(case: Case) -> Iterator[Idea]:

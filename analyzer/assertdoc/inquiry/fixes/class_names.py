@@ -9,7 +9,7 @@ from pathlib import Path
 from assertdoc.inquiry.fixes.data_flow import key_of
 from assertdoc.inquiry.fixes.patches import Edit
 from assertdoc.inquiry.fixes.survey_facts import Case
-from assertdoc.replay.remedy import Place
+from assertdoc.replay.fix_result import Place
 
 _SUFFIXES = (".txt", ".names", ".json", ".yaml", ".yml")
 _WORD = re.compile(r"(?<![\d.])[^\W\d]")  # Not the `e` of a number.

@@ -16,8 +16,8 @@ from assertdoc.inquiry.fixes.trial_counts import Outcome, Passed, is_past_the_fa
 from assertdoc.protocol.facts import FaultFacts
 from assertdoc.protocol.survey import Survey
 from assertdoc.protocol.way import Way
+from assertdoc.replay.fix_result import Fix, LimitSource, Place, Remedy
 from assertdoc.replay.monitor import Monitor
-from assertdoc.replay.remedy import Fix, LimitSource, Place, Remedy
 from assertdoc.replay.result import Replay
 from assertdoc.replay.session import Session
 from assertdoc.replay.trial import Trial

@@ -10,7 +10,7 @@ from assertdoc.inquiry.fixes.limit_settings import Change
 from assertdoc.inquiry.fixes.project_code import called_name, calls_in, subject_of
 from assertdoc.inquiry.fixes.survey_facts import Case
 from assertdoc.protocol.facts import NonFinite
-from assertdoc.replay.remedy import Place
+from assertdoc.replay.fix_result import Place
 
 _NEAR = 12  # Expressions.
 _FEW_RECORDS = 3

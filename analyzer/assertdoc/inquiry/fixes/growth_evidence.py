@@ -12,7 +12,7 @@ from assertdoc.inquiry.fixes.class_names import class_names, listed_in_the_code
 from assertdoc.inquiry.fixes.ideas import Idea, Support, place_of, say
 from assertdoc.inquiry.fixes.project_code import arguments_of
 from assertdoc.inquiry.fixes.survey_facts import SMALL_EXCESS, Case
-from assertdoc.replay.remedy import Place, Sentence
+from assertdoc.replay.fix_result import Place, Sentence
 
 _SPARSE_IDS = 20
 _DRAWS_PER_CLASS = 4

@@ -9,7 +9,7 @@ from assertdoc.inquiry.fault_cause import show
 from assertdoc.inquiry.fixes.limit_settings import Change
 from assertdoc.inquiry.fixes.patches import Edit
 from assertdoc.protocol.facts import Frame, Site
-from assertdoc.replay.remedy import Name, Place, Sentence
+from assertdoc.replay.fix_result import Name, Place, Sentence
 
 
 class Support(Enum):

@@ -15,7 +15,7 @@ from assertdoc.inquiry.fixes.limit_settings import Change, sources_of
 from assertdoc.inquiry.fixes.patches import Edit
 from assertdoc.inquiry.fixes.project_code import arguments_of, called_name, calls_in
 from assertdoc.inquiry.fixes.survey_facts import SMALL_EXCESS, Case
-from assertdoc.replay.remedy import Sentence
+from assertdoc.replay.fix_result import Sentence
 
 _ALIKE = 0.8
 _FILLS = {"full", "full_like", "new_full", "fill_", "masked_fill", "masked_fill_"}

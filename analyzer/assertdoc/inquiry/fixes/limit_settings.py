@@ -15,7 +15,7 @@ from assertdoc.common.paths import is_inside
 from assertdoc.inquiry.fixes.data_flow import Flow, destination, key_of, option_names
 from assertdoc.inquiry.fixes.patches import Edit, applied
 from assertdoc.inquiry.fixes.project_code import Code
-from assertdoc.replay.remedy import Place
+from assertdoc.replay.fix_result import Place
 
 MOST_KNOBS = 3  # That are tried for one number.
 

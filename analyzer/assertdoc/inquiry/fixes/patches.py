@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from assertdoc.replay.remedy import Place
+from assertdoc.replay.fix_result import Place
 
 SET_ASIDE = ".stale"  # A file that is to be made again is renamed, so that applying a patch loses nothing.
 

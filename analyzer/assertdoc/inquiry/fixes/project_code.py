@@ -15,7 +15,7 @@ from assertdoc.common.paths import is_inside
 from assertdoc.inquiry.fixes.patches import Edit, applied
 from assertdoc.protocol.facts import Frame
 from assertdoc.protocol.survey import WATCH
-from assertdoc.replay.remedy import Place
+from assertdoc.replay.fix_result import Place
 
 Node = TypeVar("Node", bound=ast.AST)
 Function = ast.FunctionDef | ast.AsyncFunctionDef

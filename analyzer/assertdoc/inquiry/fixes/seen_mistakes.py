@@ -15,7 +15,7 @@ from assertdoc.inquiry.fixes.ideas import Idea, Support, place_of, say
 from assertdoc.inquiry.fixes.limit_settings import Change
 from assertdoc.inquiry.fixes.project_code import arguments_of, called_name, calls_in, subject_of
 from assertdoc.inquiry.fixes.survey_facts import Case
-from assertdoc.replay.remedy import Place
+from assertdoc.replay.fix_result import Place
 
 _MOST_STALE = 8
 _SAVES = re.compile(r"dump|save\w*|write\w*|tofile|to_(csv|json|parquet|pickle)")

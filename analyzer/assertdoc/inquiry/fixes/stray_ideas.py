@@ -18,7 +18,7 @@ from assertdoc.inquiry.fixes.patches import is_binary
 from assertdoc.inquiry.fixes.survey_facts import Case
 from assertdoc.protocol.clues import FileRead
 from assertdoc.protocol.facts import DataPlace
-from assertdoc.replay.remedy import Place
+from assertdoc.replay.fix_result import Place
 
 _DIGITS = re.compile(r"\d+")
 _FEW = 3

@@ -17,7 +17,7 @@ from assertdoc.inquiry.fixes.project_code import Code, calls_in, covers
 from assertdoc.inquiry.fixes.tally_sums import Sums, has_ended
 from assertdoc.protocol.facts import FaultFacts, Origin
 from assertdoc.protocol.survey import FileUse, Sighting
-from assertdoc.replay.remedy import Place
+from assertdoc.replay.fix_result import Place
 from assertdoc.replay.result import Replay, user_frame
 from assertdoc.replay.trial import TrialResult
 

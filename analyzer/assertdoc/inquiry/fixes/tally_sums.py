@@ -6,7 +6,7 @@ from assertdoc.protocol.facts import FaultFacts
 from assertdoc.protocol.survey import Tallies, Tally
 from assertdoc.protocol.way import Way
 from assertdoc.replay.evidence import Evidence
-from assertdoc.replay.remedy import Counts, Coverage
+from assertdoc.replay.fix_result import Counts, Coverage
 from assertdoc.replay.result import user_frame
 from assertdoc.replay.trial import TrialResult
 

@@ -9,7 +9,7 @@ from assertdoc.inquiry.fixes.tally_sums import Sums, has_ended
 from assertdoc.protocol.facts import Undecided
 from assertdoc.protocol.reasons import Reason
 from assertdoc.protocol.survey import FileUse
-from assertdoc.replay.remedy import Coverage
+from assertdoc.replay.fix_result import Coverage
 from assertdoc.replay.result import ScriptError
 from assertdoc.replay.trial import TrialResult
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...protocol.reasons import Reason
 from ..pipeline import Args, Kwargs, Op, Probe, internals, map_tensors, tensors_in
 from ..pipeline.ops import written_by
-from .bridges import BRIDGES
+from .cuda_only_calls import BRIDGES
 from .tables import dtypes_by_op
 
 _HALVES = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}

@@ -7,7 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ...protocol.kept_files import RESULTS
-from ..kept import Kept
+from ..download_cache import Kept
 from ..patching import AnyFunction, Patches
 
 if TYPE_CHECKING:

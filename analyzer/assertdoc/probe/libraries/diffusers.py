@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..skim.parts import Skim
+from ..skim.skimming import Skim
 from ..skim.weights import skip_loading
 
 GENERATED_FILES = "/diffusers_modules/"

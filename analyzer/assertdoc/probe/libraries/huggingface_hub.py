@@ -11,7 +11,7 @@ from typing import Any
 
 from ...protocol.kept_files import DOWNLOADS, SHAPES
 from ...protocol.settings import Layout
-from ..kept import Kept, hand_over, name_for
+from ..download_cache import Kept, hand_over, name_for
 from ..mistakes import report_if_ours
 from ..patching import SOME, AnyFunction, Patches, Releases, returning
 from ..shield.gate import Gate

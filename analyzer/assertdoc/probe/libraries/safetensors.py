@@ -11,7 +11,7 @@ from ..shield.native_paths import READ, WRITE, PathArgument
 
 if TYPE_CHECKING:
     from ..pipeline.context import Probe
-    from ..skim.parts import Skim
+    from ..skim.skimming import Skim
 
 PATH_ARGUMENTS = (
     PathArgument("safetensors", "serialize_file", 1, "filename", WRITE),

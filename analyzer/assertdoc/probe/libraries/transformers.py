@@ -22,7 +22,7 @@ from ..pipeline.resuming import resumed_at
 from ..pipeline.sites import Sites, Spot, describe_spot
 from ..sift.encodings import encode
 from ..sift.sifter import Sifter
-from ..skim.parts import Skim
+from ..skim.skimming import Skim
 from ..skim.weights import skip_loading
 
 GENERATED_FILES = "/transformers_modules/"

@@ -19,7 +19,7 @@ from ..patching import AnyFunction, Patches, returning
 from ..pipeline import Probe, internals, map_tensors, tensors_in
 from ..skim.hollow_memory import SMALL
 from ..skim.marks import GUESSED, HOLLOW, highest_mark, mark_of, raise_marks
-from ..skim.parts import Skim
+from ..skim.skimming import Skim
 
 _KERNEL = "triton.runtime.jit:JITFunction"
 _HIDDEN = "Libraries that asked whether Triton is installed were told no, so that they used PyTorch code."

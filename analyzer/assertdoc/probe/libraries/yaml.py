@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..import_hooks import after_import
-from ..skim.parts import Skim
+from ..skim.skimming import Skim
 
 
 def skim(skim: Skim) -> None:

@@ -15,7 +15,7 @@ from ..recorder.moves import watch_moves
 from ..recorder.playback import Playback
 from ..sift.sifter import Sifter
 from ..skim.marks import is_hollow
-from ..skim.parts import Skim, is_unremarkable
+from ..skim.skimming import Skim, is_unremarkable
 from .tracing import trace_origins
 
 

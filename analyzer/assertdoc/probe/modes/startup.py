@@ -16,6 +16,7 @@ from ...protocol.settings import GUARD_ROLE, RAISES, STANDS_ASIDE, Layout, Setti
 from ...protocol.survey import Survey
 from ...protocol.way import Way
 from .. import libraries
+from ..download_cache import Kept, keep_torch_downloads
 from ..equivalents.importing import FINDER
 from ..import_hooks import after_import, before_import
 from ..inject.children import follow_children
@@ -26,7 +27,6 @@ from ..inject.hidden_gpus import hide_real_gpus
 from ..inject.replay_sink import ReplaySink
 from ..inject.seeds import fix_seeds
 from ..inject.slurm_ranks import fit_ranks
-from ..kept import Kept, keep_torch_downloads
 from ..patching import Patches
 from ..shield.gate import Gate
 from ..shield.install import allow_moves_between_overlays, install_portable_shield

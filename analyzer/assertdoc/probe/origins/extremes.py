@@ -16,10 +16,10 @@ from torch import Tensor
 
 from ...protocol.facts import NonFinite
 from ..pipeline import Args, counting, storage_of
-from .ledger import Ledger, Reader, Slot
 from .non_finite import Inputs, Write, as_number
 from .notes import Note, Suspicion, Taint, View, covers_storage
 from .plans import Plan
+from .unread_values import Ledger, Reader, Slot
 
 _KEPT = 1 << 14  # Entries: several steps of a large model.
 _SLOTS = 5  # For each: two ends, a position and two operands.

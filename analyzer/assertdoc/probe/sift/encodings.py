@@ -9,11 +9,11 @@ from torch import Tensor
 from ..mistakes import foreign_code
 from ..patching import AnyFunction
 from ..pipeline import Args, Kwargs, own_state_of
-from .bare import unprobed
 from .fields import Fields
 from .flow import Flow
 from .handed_batches import HandedBatch
 from .op_log import Entry, Texts
+from .unprobed_loading import unprobed
 
 
 def encode(flow: Flow, tokenize: AnyFunction, args: Args, kwargs: Kwargs) -> Any:

@@ -10,12 +10,12 @@ from ..loaders import Feed
 from ..mistakes import dispensable
 from ..pipeline import Probe
 from ..pipeline.sites import Spot, describe_spot
-from .bare import unprobed
 from .fields import Fields
 from .flow import Flow
 from .handed_batches import HandedBatch
 from .repeats import Repeats
 from .tapes import Tapes
+from .unprobed_loading import unprobed
 
 
 class Source:

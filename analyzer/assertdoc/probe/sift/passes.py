@@ -12,11 +12,11 @@ from ...protocol.sift_messages import WaitForLoaders
 from ..loaders import Batch, Feed, Fetch
 from ..mistakes import dispensable
 from ..pipeline import internals
-from .bare import unprobed
 from .bundles import SIZE, Bundler
 from .loader_state import Shared, Source
 from .peers import EVERYTHING, Peers
 from .reader import Item, Reader
+from .unprobed_loading import unprobed
 
 _SHORT_PASS = 16  # Batches. The first time, such a pass runs whole.
 _TAIL = 2  # Before the job acts on a count: one batch to bring the count up to date, and the last itself.

@@ -13,12 +13,12 @@ from torch import Tensor
 from ..loaders import Batch, Feed, Fetch
 from ..mistakes import dispensable, foreign_code
 from ..pipeline import internals, thread
-from .bare import needs_the_probe, unprobed
 from .bundles import SIZE, Bundler
 from .fields import Fields, Unreadable
 from .handed_batches import HandedBatch, Pace
 from .loader_state import Shared, Source
 from .peers import ranks
+from .unprobed_loading import needs_the_probe, unprobed
 
 _MOST_WAITING = 2048  # A job that only counts its batches never works on them.
 _MOST_SAMPLES = 1 << 28

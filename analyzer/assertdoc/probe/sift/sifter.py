@@ -29,7 +29,7 @@ from ..patching import AnyFunction, around
 from ..pipeline import Args, Check, Kwargs, Op, Probe, own_state_of, state_of, thread
 from ..pipeline.guards.check import Elementwise
 from ..pipeline.sites import Sites
-from . import accumulation, bare, peers
+from . import accumulation, peers, unprobed_loading
 from .flow import Flow
 from .gathered import Gathered
 from .handed_batches import Pace
@@ -68,7 +68,7 @@ class Sifter(Listener):
         probe.skipped_steps = lambda: self._past_steps + sum(pace.skipped_steps() for pace in self._paces)
         if (most := probe.settings.max_steps) is not None:
             self.shared.steps_until.append(lambda: most - probe.real_steps)
-        bare.free_the_workers(probe.patches)
+        unprobed_loading.free_the_workers(probe.patches)
         probe.patches.enter_context(register_optimizer_step_post_hook(self._stepped))
         atexit.register(self._at_exit)
 

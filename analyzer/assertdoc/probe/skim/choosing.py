@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ...protocol.settings import ERRATIC, HIGH, LOW
 from ..pipeline import Args, Kwargs, Op, counting, tensors_in
-from .exits import Exits
 from .hollow_memory import SMALL, is_inexact
 from .marks import GUESSED, is_hollow, mark_of, raise_marks
+from .stand_in_exits import Exits
 from .stand_ins import StandIns
 
 # They return positions beside values, and the job uses those. Other ops' integer by-products only serve backward.

@@ -16,12 +16,12 @@ from ..pipeline.ops import written_by
 from ..pipeline.repairs import repair
 from . import hollow_collectives, spans
 from .choosing import CHOOSERS, IS_ABOVE, with_answers, with_positions
-from .draws import Draws
-from .exits import Exits
 from .hollow_memory import SMALL, hollow, hollow_twin, is_inexact
 from .marks import ASSUMED, GUESSED, HOLLOW, highest_mark, is_hollow, mark_of, raise_marks
 from .refusals import is_refused
 from .shapes import Form, build, forms_in, masks_as_positions, predict, reshaped, sign, skip_write
+from .skipped_random_draws import Draws
+from .stand_in_exits import Exits
 from .stand_ins import StandIns
 
 Route = Callable[[Op, Args, Kwargs, Any], Any]

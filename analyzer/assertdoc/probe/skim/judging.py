@@ -12,10 +12,10 @@ from ...protocol.reasons import Reason
 from ..pipeline import Check, Probe, internals
 from ..pipeline.repairs import repeats_the_forward_pass
 from ..pipeline.sites import Sites
-from .exits import Exits
 from .marks import mark_of
 from .places import place_id
 from .spans import must_pass
+from .stand_in_exits import Exits
 
 _EXACT_CALLS = 20_000  # At one place. After that only new extremes are told, so the record stays small.
 

@@ -8,7 +8,7 @@ from typing import Any
 from ...protocol.facts import DECIDED, KEPT
 from ..patching import AnyFunction
 from .choosing import IS_ABOVE
-from .exits import Exits
+from .stand_in_exits import Exits
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _ARITHMETIC = ("neg", "pos", "abs", *_BINARY, *(f"r{name}" for name in _BINARY))

@@ -13,8 +13,8 @@ from ..gpu.placement import method
 from ..patching import AnyFunction
 from ..pipeline import Probe, internals
 from ..pipeline.blind_spots import ONE_HOT, one_hot_arguments, wrap_builtin
-from .exits import Exits
 from .marks import ASSUMED, GUESSED, HOLLOW, is_hollow, mark_of, raise_marks
+from .stand_in_exits import Exits
 from .stand_ins import StandIns
 
 _FEW = 16

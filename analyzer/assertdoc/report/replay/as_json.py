@@ -13,7 +13,7 @@ from assertdoc.explain.diagnosis.result_types import Diagnosis
 from assertdoc.inquiry.findings import against_log, cause_of
 from assertdoc.protocol.facts import DataFacts, DataPlace, FaultFacts, Frame, Site, Undecided, Violation
 from assertdoc.protocol.way import Way
-from assertdoc.replay.remedy import Coverage, Fix, Remedy
+from assertdoc.replay.fix_result import Coverage, Fix, Remedy
 from assertdoc.replay.result import ExtraRuns, KernelAssert, Replay, ScriptError, shown_frame
 from assertdoc.report.replay import json_types as types
 from assertdoc.report.replay.data import short_path

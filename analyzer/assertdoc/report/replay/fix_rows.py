@@ -4,7 +4,7 @@ import math
 
 from assertdoc.inquiry.fault_cause import show
 from assertdoc.protocol.facts import FaultFacts
-from assertdoc.replay.remedy import Counts, Coverage, Fix, Place, Remedy
+from assertdoc.replay.fix_result import Counts, Coverage, Fix, Place, Remedy
 from assertdoc.report.document import Row, Text, plural, prose, quote
 from assertdoc.report.pasting import to_paste
 from assertdoc.report.replay.origins import plain_text, short_path, text_of

@@ -1,7 +1,7 @@
 """The rows about the tensor behind a device error."""
 
 from assertdoc.protocol.facts import Misplaced
-from assertdoc.replay.remedy import Name, Sentence
+from assertdoc.replay.fix_result import Name, Sentence
 from assertdoc.report.document import Row, Rows, Section
 from assertdoc.report.replay.origins import text_of
 

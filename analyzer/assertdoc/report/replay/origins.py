@@ -3,7 +3,7 @@
 from assertdoc.inquiry.fault_cause import show
 from assertdoc.inquiry.fault_traits import is_counter
 from assertdoc.protocol.facts import Change, FaultFacts, Frame, Limit, NonFinite, Origin, Sample, Site
-from assertdoc.replay.remedy import Name, Sentence
+from assertdoc.replay.fix_result import Name, Sentence
 from assertdoc.report.document import Row, Text, prose, quote
 from assertdoc.report.replay.data import data_rows
 from assertdoc.report.replay.data import short_path as short_path

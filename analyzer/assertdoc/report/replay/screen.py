@@ -13,7 +13,7 @@ from assertdoc.protocol.facts import FaultFacts, Frame, Undecided, Violation
 from assertdoc.protocol.reasons import Reason
 from assertdoc.protocol.serving import is_a_server
 from assertdoc.protocol.way import Way
-from assertdoc.replay.remedy import Remedy
+from assertdoc.replay.fix_result import Remedy
 from assertdoc.replay.result import KernelAssert, Replay, ScriptError, library_frame, shown_frame, user_frame
 from assertdoc.report.document import (
     Document,

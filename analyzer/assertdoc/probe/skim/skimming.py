@@ -8,13 +8,13 @@ from torch import Tensor
 
 from ..pipeline import Executor, Op, Probe, internals
 from . import reads, saving, shortcuts, weights
-from .draws import Draws
-from .exits import Exits
 from .hollow_kernels import SkimKernels
 from .judging import Judge
 from .loops import Loops
 from .marks import HOLLOW, mark_of
 from .numbers import agreeable_int, followed_float
+from .skipped_random_draws import Draws
+from .stand_in_exits import Exits
 from .stand_ins import StandIns
 
 
