@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from ..frames import is_probe_file, syntax_tree
+from ..statements import statements_around
 
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "PackageNotFoundError"}
 _ALL_ERRORS = {"Exception", "BaseException"}
@@ -29,7 +30,7 @@ def fallback_of(frame: FrameType) -> tuple[str, ...] | None:
     """None if an ImportError here would end the job. Otherwise, the names that the optional code would have set."""
     for depth, caller in enumerate(callers(frame)):
         tree = syntax_tree(caller.f_code.co_filename)
-        for block in _blocks_around(tree, caller.f_lineno):
+        for block in _blocks_around(caller.f_code.co_filename, caller.f_lineno):
             # A catch-all around a call guards the job as a whole, and says nothing about this import.
             is_direct = depth == 0 or any(isinstance(node, _IMPORTS) for node in _at(block.body, caller.f_lineno))
             if _carries_on(block, tree, _IMPORT_ERRORS | _ALL_ERRORS if is_direct else _IMPORT_ERRORS):
@@ -41,18 +42,10 @@ def _at(statements: list[ast.stmt], line: int) -> list[ast.stmt]:
     return [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]
 
 
-def _blocks_around(node: ast.AST, line: int) -> list[ast.Try | ast.With]:
+def _blocks_around(file: str, line: int) -> list[ast.Try | ast.With]:
     """Those in the same function as the line."""
-    blocks: list[ast.Try | ast.With] = []
-    path = [node]
-    for outer in path:  # It grows on the way in. A walk of each caller's whole file would take half a second.
-        if isinstance(outer, (ast.FunctionDef, ast.AsyncFunctionDef)) and _at(outer.body, line):
-            blocks.clear()
-        elif isinstance(outer, (ast.Try, ast.With)) and _at(outer.body, line):
-            blocks.append(outer)
-        inner = (child for child in ast.iter_child_nodes(outer) if not isinstance(child, ast.expr))
-        path += (child for child in inner if not isinstance(child, ast.stmt) or _at([child], line))
-    return blocks
+    blocks = (node for node in statements_around(file, line) if isinstance(node, (ast.Try, ast.With)))
+    return [block for block in blocks if _at(block.body, line)]
 
 
 def _carries_on(block: ast.Try | ast.With, tree: ast.AST, errors: set[str]) -> bool:

@@ -9,7 +9,6 @@ import itertools
 import math
 import os
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from time import thread_time, time
@@ -17,7 +16,7 @@ from typing import Any
 
 from ...protocol.facts import Frame
 from ...protocol.survey import WATCH, FileUse, Sighting, Survey
-from ..frames import is_probe_file, is_user_file
+from ..frames import user_frames
 from ..mistakes import dispensable
 from ..sink import Sink
 
@@ -167,11 +166,10 @@ class Expressions:
                 self._sink.record(FileUse(file, self._running_line(), is_written))
 
     def _running_line(self) -> Frame | None:
-        for frame, line in traceback.walk_stack(sys._getframe()):
-            file = frame.f_code.co_filename
-            if not is_probe_file(file) and is_user_file(file, self._project):
-                return Frame(os.path.abspath(file), line, frame.f_code.co_name, "", True)
-        return None
+        frame = next(user_frames(self._project), None)
+        return frame and Frame(
+            os.path.abspath(frame.f_code.co_filename), frame.f_lineno, frame.f_code.co_name, "", True
+        )
 
 
 def _plain_type(value: Any) -> type:
