@@ -1,5 +1,6 @@
 """Work that a verdict can do without hides only the errors that it expects."""
 
+from assertdoc.probe.equivalents import fallbacks
 from assertdoc.probe.mistakes import dispensable, foreign_code
 
 
@@ -16,3 +17,9 @@ def test_expected_errors_and_the_jobs_own_are_not(take_mistakes):
     with dispensable(), foreign_code():
         raise KeyError("theirs")
     assert take_mistakes() == ""
+
+
+def test_our_own_error_is_reported_from_among_the_jobs_code(take_mistakes):
+    with dispensable(), foreign_code():
+        fallbacks.fallback_of(object())  # No frame.
+    assert "AttributeError" in take_mistakes()

@@ -16,7 +16,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, Subset, dataloader, default_collate, default_convert
 
 from ..frames import is_probe_file
-from ..mistakes import dispensable, foreign_code
+from ..mistakes import ForeignError, dispensable, foreign_code
 from ..pipeline import internals
 from ..pipeline.sites import Spot
 
@@ -93,6 +93,8 @@ class Feed:
 
     def samples(self, indices: list[int], dataset: Any) -> Any:
         """Loads them in this process, from the loader's dataset or one below it."""
+        if dataset is None:
+            raise ForeignError("The job has let go of its dataset.")
         with foreign_code():
             if self.is_unbatched:
                 return dataset[indices if self._draws_lists else indices[0]]

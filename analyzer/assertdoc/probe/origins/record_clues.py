@@ -75,7 +75,8 @@ class RecordClues(Listener):
             return facts
         (batch, row), feed = member, member[0].feed
         with foreign_code():
-            whole = FirstBatch(feed.kind, len(feed.dataset()), tuple(batch.indices)) if batch.indices else None
+            dataset = feed.dataset() if batch.indices else None
+            whole = None if dataset is None else FirstBatch(feed.kind, len(dataset), tuple(batch.indices))
             stored = _stored(*batch.source_of(row)) if batch.indices else []
             loaded = again.samples[row] if (again := self._reloads.of(batch)) else []
             values = tuple(itertools.islice(_values([*stored, loaded]), _MOST_VALUES))

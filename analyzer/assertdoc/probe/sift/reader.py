@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..loaders import Batch, Feed, Fetch
-from ..mistakes import dispensable, foreign_code
+from ..mistakes import dispensable, foreign_code, report_if_ours
 from ..pipeline import internals, thread
 from .bundles import SIZE, Bundler
 from .fields import Fields, Unreadable
@@ -77,6 +77,7 @@ class Reader:
             for indices, data in feed.read_many(SIZE):
                 bundle.append((indices, data, data if bundler.is_flat else _fields(data)))
         except Exception as error:
+            report_if_ours(error)
             end = Item(error=error)
         if end is None and len(bundle) < SIZE:
             feed.finish()
