@@ -41,9 +41,11 @@ def test_the_scratch_folder_is_made(project):
     assert project.replay("true").report["output"].startswith(str(project.scratch))
 
 
-def test_an_error_in_the_search_for_the_record_does_not_cost_the_fault(tmp_path, monkeypatch, take_mistakes):
-    monkeypatch.setattr("assertdoc.inquiry.investigation.find_record", lambda *_: {}["planted"])
-    result = assertdoc.run_replay([sys.executable, "-c", f"import torch; {FAULT}"], scratch=tmp_path, full=True)
+@pytest.mark.parametrize("step", ["prepare_fix", "find_record", "find_fix"])
+def test_an_error_in_a_later_step_does_not_cost_the_fault(tmp_path, monkeypatch, take_mistakes, step):
+    monkeypatch.setattr(f"assertdoc.inquiry.investigation.{step}", lambda *_: {}["planted"])
+    command = [sys.executable, "-c", f"import torch; {FAULT}"]
+    result = assertdoc.run_replay(command, scratch=tmp_path, full=True, fix_time=0)
     assert (result.outcome, result.mistakes) == ("fault", (take_mistakes(),))
     assert "KeyError: 'planted'" in result.mistakes[0]
 

@@ -103,7 +103,7 @@ def test_a_clean_run_that_printed_a_traceback_says_so():
 
 
 def test_an_index_from_the_end_is_not_counted_as_out_of_range():
-    fault = dataclasses.replace(FAULT, violation=dataclasses.replace(VIOLATION, rule="-6..5"))
+    fault = dataclasses.replace(FAULT, violation=dataclasses.replace(VIOLATION, rule="-6..5", lowest=-6))
     counts = Counts(10, 3, -7, 7, 4, {-7: 1, -1: 4, 0: 3, 7: 2}, Coverage(10, 10, 1, True))
     words = " ".join(text(dataclasses.replace(replay(fault), remedy=Remedy(counts))).split())
     assert "out of range: -7 (1 time), 7 (2 times)." in words

@@ -67,9 +67,7 @@ def replay(
         Path | None, typer.Option(metavar="DIR", help="Check only the batches that `assertdoc run` kept of a crash.")
     ] = None,
     max_steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Give up after this many steps.")] = None,
-    seed: Annotated[
-        int | None, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For what the job leaves unseeded.")
-    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="For what the job leaves unseeded.")] = None,
     gpus: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="GPUs to simulate, if not as CUDA_VISIBLE_DEVICES says.")
     ] = None,

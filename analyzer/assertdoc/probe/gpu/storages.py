@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import io
 import os
-import pickletools
 import sys
 import weakref
 import zipfile
@@ -16,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing import reductions
 
+from ..mistakes import dispensable
 from ..patching import AnyFunction, Patches, Releases
 from ..pipeline import Probe, internals, storage_of
 from ..pipeline.state import arrived, copy_state, stored_state, travelling_state
@@ -45,16 +45,21 @@ def install(probe: Probe) -> None:
     def load_script(original: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
         f = io.BytesIO(f.read()) if hasattr(f, "read") else f  # It is read twice.
         module = original(f, "cpu", *args, **kwargs)
-        device = _gpu_of_script(f) if map_location is None else map_location
-        return module if device is None else module.to(device)
+        with dispensable(zipfile.BadZipFile):  # One for mobile is no zip file.
+            map_location = _gpu_of_script(f) if map_location is None else map_location
+        return module if map_location is None else module.to(map_location)
 
 
 def _gpu_of_script(file: Any) -> str | None:
-    """The GPU that a TorchScript archive's weights were saved from. Each storage's id has its key and its device."""
-    with zipfile.ZipFile(file) as archive:
-        pickled = archive.read(f"{archive.namelist()[0].partition('/')[0]}/data.pkl")
-    texts = [text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)]
-    return next((text for key, text in zip(texts, texts[1:]) if key.isdigit() and text.startswith("cuda:")), None)
+    """The GPU that a TorchScript archive's weights were saved from."""
+    from torch.utils.show_pickle import DumpUnpickler  # It runs none of the pickle's code.
+
+    storages: list[Any] = []
+    with zipfile.ZipFile(file) as archive, archive.open(f"{archive.namelist()[0].split('/')[0]}/data.pkl") as pickled:
+        reader: Any = DumpUnpickler(pickled, catch_invalid_utf8=True)
+        reader.persistent_load = storages.append
+        reader.load()
+    return next((device for _, _, _, device, _ in storages if device.startswith("cuda")), None)
 
 
 def _location(storage: Any) -> str | None:

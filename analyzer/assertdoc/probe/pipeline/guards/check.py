@@ -33,7 +33,7 @@ class Check:
         """`tensor` made legal, so that a job can go on past the fault."""
         raise NotImplementedError
 
-    def _first_bad(self, bad: Tensor, rule: str) -> Violation | None:
+    def _first_bad(self, bad: Tensor, rule: str, bound: int | None = None) -> Violation | None:
         count = int(bad.sum())
         if not count:
             return None
@@ -46,6 +46,7 @@ class Check:
             self.argument,
             rule,
             value=plain(self.tensor[position]),
+            bound=bound,
             position=position,
             shape=tuple(self.tensor.shape),
             dtype=dtype_name(self.tensor.dtype),
@@ -75,8 +76,8 @@ class IndexRange(Check):
         if self.tolerated is not None:
             bad &= ~self.tolerated(self.tensor.long())
         allowed = f"{self._lowest}..{self.size - 1}" if self.size else "no index (the size is 0)"
-        found = self._first_bad(bad, allowed if self.ignored is None else f"{allowed} or {self.ignored}")
-        return found and replace(found, bound=self.size, lowest=self._lowest, ignored=self.ignored)
+        found = self._first_bad(bad, allowed if self.ignored is None else f"{allowed} or {self.ignored}", self.size)
+        return found and replace(found, lowest=self._lowest, ignored=self.ignored)
 
     def suspicion(self) -> Tensor:
         return self._outside().any()
