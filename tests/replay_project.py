@@ -66,7 +66,7 @@ class Project:
     def replay(self, *job: str, flags: tuple[str, ...] = (), stdin: str = "") -> Run:
         self.report.unlink(missing_ok=True)
         done = self.run(*self.command(*job, flags=flags), stdin=stdin)
-        if done.returncode == 2 and "cannot use --shield" in done.stderr:
+        if done.returncode == 2 and "cannot use --shield" in done.stderr and "its own test" not in done.stderr:
             pytest.skip(done.stderr.strip().splitlines()[-1])
         assert self.report.exists(), done.stderr
         return Run(done.returncode, self.read_report(), done.stdout, done.stderr)

@@ -31,3 +31,13 @@ jobs:
       - name: Compare the CUDA tables with this release
         if: ${{ !cancelled() }}
         run: python tests/generated_cuda_tables.py --check
+  peers:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@11bd71901bbe5b1630ceea73d27597364c9af683 # v4.2.2
+        with: {persist-credentials: false}
+      - uses: actions/setup-python@a26af69be951a213d495a4c3e4e4022e16d87065 # v5.6.0
+        with: {python-version: "3.11"}
+      - name: Compare the equivalents with the real packages
+        run: make test-peers

@@ -16,3 +16,4 @@ if [ ! "$folder/.installed" -nt tests/requirements/peers.txt ]; then
     touch "$folder/.installed"
 fi
 PYTHONPATH=analyzer OMP_NUM_THREADS=1 "$folder/bin/python" tests/probe/equivalents/peers.py
+TEST_PEERS_PYTHON="$folder/bin/python" python -m pytest -q -m slow -k zero tests/run/test_crashes.py

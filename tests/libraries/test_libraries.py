@@ -83,3 +83,23 @@ def test_the_mistake(program, skim, tmp_path):
     found, wanted = report["fault"], FAULTS[program]
     assert found["file"] == f"{program}.py" and found["source"].startswith(wanted.line_starts)
     assert [found[name] for name in Fault._fields[1:]] == list(wanted[1:])
+
+
+def test_a_replay_sees_an_edit_to_a_function_that_a_map_calls(project):
+    project.write("rows.csv", "x\n1\n2\n")
+    project.write(
+        "job.py",
+        """
+        import datasets, torch
+        from prepare import encode
+        rows = datasets.load_dataset("csv", data_files="rows.csv")["train"].map(encode)
+        torch.zeros(3).cuda()[torch.tensor(list(rows["y"])).cuda()]
+        """,
+    )
+    project.env.update(HF_HOME=str(project.path / "hf"), HF_HUB_OFFLINE="1")
+    outcomes = []
+    for label in ("row['x']", "row['x'] + 1", "row['x'] - 1 + 0"):
+        project.write("prepare.py", f"def encode(row):\n    return {{'y': {label}}}\n")
+        outcomes.append(project.replay(os.path.abspath(PYTHON), "job.py").report["outcome"])
+    assert outcomes == ["clean", "fault", "clean"]
+    assert not list(project.scratch.glob("assertdoc-maps-*"))

@@ -107,29 +107,6 @@ def test_torchs_own_weights_are_kept(project, hub):
         assert project.replay("python", "job.py").report["outcome"] == "fault" and bool(hub.sent()) == fetches
 
 
-@pytest.mark.skipif("TEST_LIBRARIES_PYTHON" not in os.environ, reason="needs an interpreter that has datasets")
-def test_a_replay_sees_an_edit_to_a_function_that_a_map_calls(project):
-    project.write("rows.csv", "x\n1\n2\n")
-    project.write(
-        "job.py",
-        """
-        import datasets, torch
-        from prepare import encode
-        rows = datasets.load_dataset("csv", data_files="rows.csv")["train"].map(encode)
-        torch.zeros(3).cuda()[torch.tensor(list(rows["y"])).cuda()]
-        """,
-    )
-    project.env.update(HF_HOME=str(project.path / "hf"), HF_HUB_OFFLINE="1")
-    outcomes = []
-    for label in ("row['x']", "row['x'] + 1", "row['x'] - 1 + 0"):
-        project.write("prepare.py", f"def encode(row):\n    return {{'y': {label}}}\n")
-        outcomes.append(
-            project.replay(os.path.abspath(os.environ["TEST_LIBRARIES_PYTHON"]), "job.py").report["outcome"]
-        )
-    assert outcomes == ["clean", "fault", "clean"]
-    assert not list(project.scratch.glob("assertdoc-maps-*"))
-
-
 @pytest.mark.skipif(os.name != "posix", reason="reads a folder's mode")
 def test_downloads_are_private_where_run_has_made_the_folder_before(tmp_path, monkeypatch):
     (kept := tmp_path / "kept").mkdir(0o755)

@@ -74,12 +74,11 @@ def test_other_kinds_of_job(project, job, expected):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif("TEST_PEERS_PYTHON" not in os.environ, reason="needs DeepSpeed; run `make test-peers`")
 @pytest.mark.parametrize("stage", ["2", "3"])
 def test_zero_takes_one_step_for_all_its_groups(project, stage):
     shutil.copytree(JOBS, project.path, dirs_exist_ok=True)
-    python, project.env["STAGE"] = os.environ.get("TEST_LIBRARIES_PYTHON", "python"), stage
-    if project.run(python, "-m", "pip", "show", "deepspeed").returncode:
-        pytest.skip("needs DeepSpeed in TEST_LIBRARIES_PYTHON")
+    python, project.env["STAGE"] = os.environ["TEST_PEERS_PYTHON"], stage
     assert project.replay(python, "zero.py").report["fault"]["step"] == 5
 
 

@@ -244,7 +244,6 @@ NATIVE_CLIENTS = {
 @linux
 @pytest.mark.parametrize("client", NATIVE_CLIENTS)
 def test_a_native_client_needs_allow_reads(project, listener, client):
-    pytest.importorskip(client)
     port = listener.getsockname()[1]
     job = f"import datetime, time, {client}\nport = {port}\n{NATIVE_CLIENTS[client]}"
     run = project.job(job)
