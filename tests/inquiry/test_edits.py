@@ -14,7 +14,7 @@ import pytest
 
 from assertdoc.inquiry.fixes.class_names import lengthened
 from assertdoc.inquiry.fixes.data_flow import Flow
-from assertdoc.inquiry.fixes.patches import Edit, applied, patch_of
+from assertdoc.inquiry.fixes.patches import Edit, applied, changed_lines, patch_of
 from assertdoc.inquiry.fixes.project_code import Code
 from assertdoc.inquiry.fixes.seen_mistakes import _is_for_another_folder, _writes
 from assertdoc.protocol.facts import Frame
@@ -116,6 +116,22 @@ def test_rows_are_dropped_from_a_long_file_of_few_different_lines(tmp_path):
     patch = patch_of({str(file): "".join(lines).encode()}, (), str(tmp_path))
     subprocess.run(["git", "apply"], input=patch, text=True, cwd=tmp_path, check=True)
     assert (file.read_text(), patch.count("\n-9999")) == ("".join(lines), 2)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_patch_among_repeated_lines_applies_where_it_says(tmp_path, seed):
+    draw, file = random.Random(seed), tmp_path / "labels.txt"
+    old = draw.choices(["0\n", "1\n", "2\r3\n"], k=draw.randrange(2, 12))
+    start = draw.randrange(len(old))
+    added = draw.choices(old, k=draw.choice([0, 0, 3]))
+    new = [*old[:start], *added, *(line for line in old[start:] if draw.random() < 0.7), *old[-1:] * (seed % 2)]
+    file.write_bytes("".join(old).encode())
+    changed = {str(file): "".join(new).encode()}
+    patch, shown = patch_of(changed, (), str(tmp_path)), list(changed_lines(changed))
+    assert bool(patch) == bool(shown) == (old != new)
+    assert all(old[place.line - 1].strip() == text.split(" ")[0] for place, text, _ in shown if text)
+    applying = subprocess.run(["git", "apply", "-v"], input=patch.encode(), cwd=tmp_path, capture_output=True)
+    assert (file.read_bytes(), b"offset" in applying.stderr) == (changed[str(file)], False)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -22,6 +22,12 @@ def _holders(path, value):
         return [(record, cell) for record in records for cell in record.cells if cell[1] == value]
 
 
+def test_a_whole_number_is_found_however_it_is_written_and_fractions_are_skipped(tmp_path):
+    (path := tmp_path / "a.txt").write_text("7\n7.\n7.0\n7.000e+00\n07\n7.30\n17\n0.7\n")
+    with open(path, "rb") as file:
+        assert [record.line for record in format_of(path.name, file).read(file, Wanted([7]))] == [1, 2, 3, 4, 5]
+
+
 def test_a_pickles_code_is_never_run(tmp_path):
     class Trap:
         def __reduce__(self):

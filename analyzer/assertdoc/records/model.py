@@ -81,7 +81,8 @@ def _needles(value: Value) -> list[str]:
     if isinstance(value, int):
         digits = str(abs(value))
         as_savetxt = [rf"{digits[0]}\.{digits[1:]}0*e"] if len(digits) > 1 else []
-        return [rf"{digits}(?<![1-9.]{digits})(?!\d)", *as_savetxt]
+        no_fraction = r"(?!\.[1-9])" if len(digits) < 6 else ""  # A value keeps only six digits.
+        return [rf"{digits}(?<![1-9.]{digits})(?!\d){no_fraction}", *as_savetxt]
     if value == MISSING:
         return ["[Nn](?:[aA/]|[uU][lL]|one)", r"""[,;\t|]\s*[,;\t|\r\n]|^[,;\t|]|[,;\t|]$|\"\s*\""""]
     if value in NOT_FINITE:

@@ -4,7 +4,10 @@ import base64
 import difflib
 import hashlib
 import io
+import itertools
+import operator
 import os
+import re
 import string
 import zlib
 from collections import defaultdict
@@ -55,7 +58,9 @@ def patch_of(changed: dict[str, bytes], stale: Iterable[str], project: str) -> s
             continue
         name = Path(file).relative_to(project).as_posix()
         tab = "\t" * (" " in name)
-        diff = map(_untagged, difflib.unified_diff(*_to_compare(old, text), f"a/{name}{tab}", f"b/{name}{tab}", n=1))
+        skipped, before, after = _to_compare(old, text)
+        diff = difflib.unified_diff(before, after, f"a/{name}{tab}", f"b/{name}{tab}", n=1)
+        diff = (_moved_down(line, skipped) if line.startswith("@@") else _untagged(line) for line in diff)
         lines += [line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in diff]
     for file in stale:
         name = Path(os.path.relpath(file, top)).as_posix()
@@ -82,25 +87,40 @@ def changed_lines(changed: dict[str, bytes]) -> Iterator[tuple[Place, str, str]]
     for file, text in changed.items():
         if is_binary(text):
             continue
-        old, new = _to_compare(Path(file).read_bytes(), text)
+        skipped, old, new = _to_compare(Path(file).read_bytes(), text)
         for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
             if kind != "equal":
                 parts = old[start:end], new[new_start:new_end]
                 before, after = (" ".join(_untagged(line).strip() for line in part) for part in parts)
-                yield Place(file, start + 1), before, after
+                yield Place(file, skipped + start + 1), before, after
 
 
-def _to_compare(old: bytes, new: bytes) -> tuple[list[str], list[str]]:
-    """Difflib is quadratic in a line's repeats. So where lines were only dropped, each is tagged with its number."""
-    tagged = [f"{line}\0{number}" for number, line in enumerate(_lines(old))]
+def _to_compare(old: bytes, new: bytes) -> tuple[int, list[str], list[str]]:
+    """How many lines come before the part that differs, and that part of each with a line of context.
+
+    Difflib is quadratic in a line's repeats. So where lines were only dropped, each is tagged with its number.
+    """
+    before, after = (io.StringIO(text.decode(errors="surrogateescape")).readlines() for text in (old, new))
+    head = _count_equal(before, after)
+    tail = _count_equal(reversed(before[head:]), reversed(after[head:]))
+    # These are tagged too, or difflib might pair them with other lines, and leave a change without context.
+    above = [f"{line}\0above" for line in before[:head][-1:]]
+    below = [f"{line}\0below" for line in before[len(before) - tail :][:1]]
+    before, after = (lines[head : len(lines) - tail] for lines in (before, after))
+    tagged = [f"{line}\0{number}" for number, line in enumerate(before)]
     rest = iter(tagged)
-    kept = [next((each for each in rest if _untagged(each) == line), "") for line in _lines(new)]
-    return (tagged, kept) if all(kept) else (_lines(old), _lines(new))
+    kept = [next((each for each in rest if _untagged(each) == line), "") for line in after]
+    before, after = (tagged, kept) if all(kept) else (before, after)
+    return head - len(above), above + before + below, above + after + below
+
+
+def _count_equal(*texts: Iterable[str]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, *texts)))
+
+
+def _moved_down(hunk_header: str, lines: int) -> str:
+    return re.sub(r"(?<=[-+])\d+", lambda start: str(int(start[0]) + lines), hunk_header)
 
 
 def _untagged(line: str) -> str:
     return line.partition("\0")[0]
-
-
-def _lines(text: bytes) -> list[str]:
-    return [line.decode(errors="surrogateescape") for line in io.BytesIO(text)]  # Git splits at line feeds only.

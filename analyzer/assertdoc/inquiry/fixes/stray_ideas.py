@@ -97,7 +97,10 @@ def _dropped(case: Case, proved: DataPlace, misspelt: int) -> tuple[list[DataPla
     if file not in paths or not is_inside(file, case.code.project) or max(map(os.path.getsize, paths)) > _LARGEST_TEXT:
         return [proved], []
     readers = [DataFiles([FileRead(path)]) for path in paths]
-    found, *rest = (list(reader.records()) for reader in readers)
+    found = [] if misspelt or len(paths) > 1 else list(readers[0].records(case.bad))  # Far quicker than all.
+    if not any(_is_same(each.place(), proved) for each in found):
+        found = list(readers[0].records())
+    rest = (list(reader.records()) for reader in readers[1:])
     held = Counter(cell for each in found for cell in each.record.cells) if misspelt else None
     bad = []
     for each in found:
