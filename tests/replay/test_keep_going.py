@@ -32,6 +32,21 @@ def test_every_bad_sample_is_listed_by_site(project, flags, arguments):
     assert ("There may be more" in run.stdout) == bool(arguments)
 
 
+def test_what_is_made_of_repaired_values_stays_on_its_gpu(project):
+    project.write(
+        "train.py",
+        """
+        import torch, torch.nn.functional as F
+        layer, ids = torch.nn.Linear(5, 2).cuda(), torch.tensor([1, 7]).cuda()
+        assert layer(F.one_hot(ids, 5).float()).is_cuda
+        with torch.inference_mode():
+            assert layer(F.one_hot(ids, 5).float()).is_cuda
+        """,
+    )
+    result = project.replay("python", "train.py", flags=("--keep-going",)).report["keep_going"]
+    assert (result["error"], [site["line"] for site in result["sites"]]) == (None, [3, 5])
+
+
 def test_the_backward_pass_does_not_trip_over_a_fault_again(project):
     project.write(
         "train.py",

@@ -20,6 +20,7 @@ from .state import own_state_of, state_of
 def repair(check: Check, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
     """The op's arguments, with legal values in place of those that fail the check."""
     bad, legal = check.tensor, check.repaired()
+    own_state_of(legal).gpu = state_of(bad).gpu  # It was made out of the mode's sight.
     if not bad.is_floating_point():
         state = own_state_of(bad)
         state.repairs = {**(state.repairs or {}), (int(bad.storage_offset()), bad.numel()): legal}
