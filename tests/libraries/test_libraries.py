@@ -102,4 +102,4 @@ def test_a_replay_sees_an_edit_to_a_function_that_a_map_calls(project):
         project.write("prepare.py", f"def encode(row):\n    return {{'y': {label}}}\n")
         outcomes.append(project.replay(os.path.abspath(PYTHON), "job.py").report["outcome"])
     assert outcomes == ["clean", "fault", "clean"]
-    assert not list(project.scratch.glob("assertdoc-maps-*"))
+    assert not list(project.scratch.rglob("maps"))

@@ -231,3 +231,17 @@ def test_a_torch_that_is_too_old_is_named(project):
     run = project.replay("python", "-c", "import torch")
     assert (run.code, run.reason) == (3, "unsupported-torch")
     assert "2.3.0" in run.report["inconclusive"]["detail"]
+
+
+def test_odd_streams_and_optimiser_states_are_no_errors_of_ours(project):
+    job = f"""
+        import sys, torch
+        optimizer = torch.optim.SGD(torch.nn.Linear(2, 2).cuda().parameters())
+        optimizer.state["rounds"] = 3
+        optimizer.load_state_dict(optimizer.state_dict())
+        sys.stdout = None
+        {FAULT}
+        """
+    project.write("job.py", job)
+    run = project.replay("python", "job.py", flags=("--verbose",))
+    assert (run.report["outcome"], "Errors in assertdoc" in run.stdout) == ("fault", False)

@@ -126,7 +126,8 @@ def test_trials_share_a_seed_which_the_user_can_give_again(project, session):
 def test_asking_for_a_fresh_seed_gives_the_same_one_in_each_trial(project, session, monkeypatch):
     monkeypatch.setenv("PYTHONHASHSEED", "random")
     job = """
-        import random, subprocess, sys, numpy, torch
+        import pickle, random, subprocess, sys, numpy, torch
+        assert pickle.loads(pickle.dumps(random.seed)) is random.seed  # As a worker's initialiser is sent.
         for _ in range(2):
             random.seed(None), numpy.random.seed(None), torch.seed()
             print(random.random(), numpy.random.rand(), torch.rand(()).item(), torch.rand((), device="cuda").item())

@@ -51,7 +51,7 @@ def install(probe: Probe) -> None:
 
 
 def _gpu_of_script(file: Any) -> str | None:
-    """The GPU that a TorchScript archive's weights were saved from."""
+    """The GPU that all of a TorchScript archive's weights were saved from."""
     from torch.utils.show_pickle import DumpUnpickler  # It runs none of the pickle's code.
 
     storages: list[Any] = []
@@ -59,7 +59,8 @@ def _gpu_of_script(file: Any) -> str | None:
         reader: Any = DumpUnpickler(pickled, catch_invalid_utf8=True)
         reader.persistent_load = storages.append
         reader.load()
-    return next((device for _, _, _, device, _ in storages if device.startswith("cuda")), None)
+    devices = {device for _, _, _, device, _ in storages}
+    return devices.pop() if len(devices) == 1 and devices != {"cpu"} else None
 
 
 def _location(storage: Any) -> str | None:

@@ -16,6 +16,7 @@ from ...protocol.reasons import Reason
 from ...protocol.settings import Layout, Settings
 from ..cells import running_shell, with_cell_names
 from ..mistakes import dispensable, foreign_code
+from ..patching import do_nothing
 from ..sink import Excuse, Sink
 from .server_requests import Requests
 
@@ -120,7 +121,7 @@ class ReplaySink(Sink):
         self.save_progress()
         for stream in (sys.stdout, sys.stderr):
             with dispensable(), foreign_code():
-                stream.flush()
+                getattr(stream, "flush", do_nothing)()  # The job may have put anything in its place.
 
     def save_progress(self) -> None:
         if self._unsaved:

@@ -12,7 +12,7 @@ from typing import Any
 from ...protocol.settings import Settings
 from ..frames import is_user_file, running_frames
 from ..import_hooks import after_import
-from ..patching import AnyFunction, Patches
+from ..patching import AnyFunction, LikeBuiltin, Patches
 
 
 def fix_seeds(patches: Patches, settings: Settings) -> Callable[[int], int]:
@@ -45,13 +45,19 @@ def fix_seeds(patches: Patches, settings: Settings) -> Callable[[int], int]:
         is_the_jobs = a is None and is_user_file(next(callers, "<none>"), settings.project)
         original(self, draw(64) if is_the_jobs else a, version)
 
-    @patches.wrap("random", "seed")  # It was bound to the method as it was before.
-    def seed_the_module(original: AnyFunction, a: Any = None, version: int = 2) -> None:
-        original(draw(64) if a is None else a, version)
+    class SeedTheModule(LikeBuiltin):
+        """`random.seed` was bound to the method as it was before."""
+
+        def __call__(self, a: Any = None, version: int = 2) -> None:
+            self.original(draw(64) if a is None else a, version)
+
+    patches.rebuild("random", ["seed"], lambda original: SeedTheModule(original, "random"))
 
     @patches.wrap("torch.random torch", "seed")
     def seed_torch(original: AnyFunction) -> int:
-        sys.modules["torch"].manual_seed(drawn := draw(63))
+        torch, drawn = sys.modules["torch"], draw(63)  # `manual_seed` would pass for a seed that the job chose.
+        torch.default_generator.manual_seed(drawn)
+        torch.cuda.manual_seed_all(drawn)
         return drawn
 
     random.seed(draw(64))

@@ -28,7 +28,7 @@ def follow_resumes(probe: Probe) -> None:
         with dispensable(), internals.unwatched():
             with foreign_code():  # An optimiser may keep anything in its state.
                 counted = (*optimizer.state.values(), *optimizer.param_groups)
-                steps = [int(state["step"]) for state in counted if "step" in state]
+                steps = [int(state["step"]) for state in counted if isinstance(state, dict) and "step" in state]
             if steps:
                 restored.add(optimizer)
                 resumed_at(probe, max(steps), len(restored))
