@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -72,8 +73,7 @@ class Note:
     depth = 0
 
     # Exact notes.
-    region: View | None = None  # What was written.
-    args: tuple[Any, ...] | None = None  # With a View for each tensor.
+    packed: list[Any] | None = None  # `args` and then `region`, with a plain tuple for each View, which is quicker.
     kwargs: dict[str, Any] | None = None
     before: Note | None = None  # For the elements outside the region.
     writes = 0
@@ -89,6 +89,16 @@ class Note:
 
     checked = False  # It was searched for NaN and infinity, and `taint` tells the result.
     taint: Suspicion | None = None
+
+    @functools.cached_property
+    def region(self) -> View | None:
+        """What was written."""
+        return View(*self.packed[-1]) if self.packed else None
+
+    @functools.cached_property
+    def args(self) -> tuple[Any, ...] | None:
+        """With a View for each tensor."""
+        return tuple(View(*arg) if type(arg) is tuple else arg for arg in self.packed[:-1]) if self.packed else None
 
     def taint_of(self, is_nan: bool) -> Taint | None:
         taint = self.taint.settled() if self.taint else None
@@ -107,8 +117,8 @@ class View(NamedTuple):
     stride: tuple[int, ...]
     offset: int
     dtype: torch.dtype
-    kept: bytes | Tensor | None
-    is_nan: Tensor | None  # For a side of a comparison that held NaN. The answers do not show where.
+    kept: bytes | Tensor | None = None
+    is_nan: Tensor | None = None  # For a side of a comparison that held NaN. The answers do not show where.
 
     @classmethod
     def of(cls, tensor: Tensor, note: Note | None, keep_values: bool = False) -> View:

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from ..mistakes import report
 from ..pipeline import Args, Kwargs, Op, Probe, own_state_of, state_of, tensors_in
-from ..pipeline.internals import graph_task, no_overrides
+from ..pipeline.internals import graph_task, no_overrides, small_bytes
 from ..pipeline.sites import Sites
 from . import non_finite
 from .history import History
 from .non_finite import Inputs
-from .notes import MAX_DEPTH, MAX_WRITES, Birth, Note, Suspicion, View, covers_storage, is_ordinary
+from .notes import MAX_DEPTH, MAX_WRITES, Birth, Note, Suspicion, View, covers_storage, is_ordinary, small_copy
 from .plans import COPY, FILL_VALUES, MOVE, OPAQUE, POINTWISE, SOURCE, SOURCES, Plan
 
 _eras = itertools.count(1)
@@ -147,7 +147,8 @@ class Tracker:
                 elif not keeps and source.holds_nan:
                     return False
                 elif not learned:
-                    kept.append(View.of(value, source, keeps))
+                    values = (small_bytes(value) or small_copy(value)) if keeps else None
+                    kept.append((source, value.shape, value.stride(), value.storage_offset(), value.dtype, values))
                     if deepest >= depth:
                         depth = deepest + 1
             elif type(value) in _NUMBERS:
@@ -160,7 +161,8 @@ class Tracker:
         if learned:
             note.learned = True
         else:
-            note.args, note.region = tuple(kept), View.of(result, None)
+            kept.append((None, result.shape, result.stride(), result.storage_offset(), dtype))
+            note.packed = kept
         if floating and self.is_suspect(result):
             inputs = [(value, self.note_of(value)) for value in args if type(value) is Tensor]
             self._taint(note, None, inputs, args, result)
