@@ -6,7 +6,6 @@ into it, so that a BatchEncoding or a graph stays what it is.
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import enum
 import functools
@@ -89,18 +88,20 @@ class Snapshot:
 
     def _packed(self, items: Any, depth: int) -> str | None:
         """Without a Python call or any text for each number. None for a list that is not that regular."""
-        first, code = items[0], None
+        first, codes = items[0], ""
         if type(first) in (list, tuple) and len(first) <= _LONG_LIST and len(set(map(type, items))) == 1:
             flat = self._packed(list(itertools.chain.from_iterable(items)) or [None], depth + 1)
             return flat and f'["{ROWS}","{type(first).__name__}",{self._node(list(map(len, items)), depth)},{flat}]'
-        if type(first.item() if _is_numpys_number(first) else first) is int:
-            code = "q"
+        if type(first) is int or (_is_numpys_number(first) and type(first.item()) is int):
+            codes = "iq"  # The narrower one halves what is written.
         elif type(first) is float and len(set(map(type, items))) == 1:
-            code = "d"
-        if code and self._has_room(8 * len(items), False):
-            with contextlib.suppress(struct.error, TypeError):
-                raw = struct.Struct(f"{len(items)}{code}").pack(*items)
-                return f'["{NUMBERS}","{code}",{self._keep(memoryview(raw))}]'
+            codes = "d"
+        for code in codes if self._has_room(8 * len(items), False) else "":
+            try:
+                raw = _packer(len(items), code)(*items)
+            except (struct.error, TypeError):
+                continue
+            return f'["{NUMBERS}","{code}",{self._keep(memoryview(raw))}]'
         return None
 
     def _members(self, kind: str, members: Iterable[tuple[Any, Any]], depth: int) -> str:
@@ -150,6 +151,11 @@ def _narrowed(tensor: Tensor) -> Tensor:
         low, high = map(int, tensor.aminmax())
         fitting = (kind for kind in _NARROW_TYPES if torch.iinfo(kind).min <= low and high <= torch.iinfo(kind).max)
         return tensor.type(next(fitting, tensor.dtype))
+
+
+@functools.lru_cache(MAX_PARTS)
+def _packer(count: int, code: str) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}{code}").pack
 
 
 _key = functools.lru_cache(MAX_PARTS, typed=True)(encode)
