@@ -55,6 +55,17 @@ def test_the_diagnosis_does_not_depend_on_where_chunks_are_cut(crash, block_size
     assert cut.assert_lines == count
 
 
+@settings(seeded, max_examples=8)
+@given(st.lists(st.tuples(st.integers(0, 30_000), st.integers(1, 12_000)), min_size=2, max_size=4))
+def test_no_block_is_lost_where_a_long_log_turns_into_a_flood_and_back(runs):
+    text = NOISE * 30_000 + "".join(flood(LOOKUP, count) + NOISE * gap for gap, count in runs) + traceback()
+    (digest,) = scan("x", iter([text.encode()]), vocabulary(load()), block_size=10_000)
+    assert digest.lines == text.count("\n")
+    assert [group.first_line for group in digest.asserts] == [30_001]
+    assert diagnose([digest], load()).assert_lines == sum(count for _, count in runs)
+    assert digest.tracebacks
+
+
 @seeded
 @given(crashes(), st.integers(8200, 20_000))
 def test_a_log_on_one_line_is_never_cut_inside_a_message(crash, block_size):

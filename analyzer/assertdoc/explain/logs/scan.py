@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import re
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from assertdoc.database.vocabulary import Signal, Vocabulary
 from assertdoc.errors import InputError
@@ -30,7 +30,12 @@ from assertdoc.explain.logs.excerpt import Excerpt, Piece, watched
 from assertdoc.explain.logs.log_paths import rank_in_name
 from assertdoc.explain.logs.repair import repair
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
 _MOST_TRACEBACKS = 16
+_BLOCKS_OF_A_SHORT_LOG = 64
+_BLOCKS_AHEAD = 2
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d(?:[.,]\d+)?)")
 
 
@@ -59,8 +64,7 @@ def scan(
                 raise
             continue
         scanner = _Scanner(vocabulary)
-        for block in blocks.cut(text, block_size):
-            scanner.feed(block)
+        scanner.read(blocks.cut(text, block_size))
         digest = scanner.digest(member, enough)
         digests.append(notebook.located(digest) if notebook else digest)
     if warnings and not any(digest.lines for digest in digests):
@@ -94,16 +98,40 @@ class _Scanner:
         self._line = 1
         self._open_line = self._has_text = False
 
-    def feed(self, block: bytes) -> None:
+    def read(self, blocks: Chunks) -> None:
+        for number, block in enumerate(blocks):
+            is_flood = self._feed(block, None)
+            if not is_flood and number >= _BLOCKS_OF_A_SHORT_LOG:
+                self._read_until_flood(blocks)
+
+    def _read_until_flood(self, blocks: Chunks) -> None:
+        """Hyperscan lets go of the GIL, so another thread searches each block while this one reads the next."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        waiting: deque[tuple[bytes, Future[set[bytes]]]] = deque()
+        with ThreadPoolExecutor(1) as searcher:
+            for block in blocks:
+                waiting.append((block, searcher.submit(self._finders.blocks.present, block)))
+                if len(waiting) > _BLOCKS_AHEAD and self._feed(*waiting.popleft()):
+                    break
+        for block, search in waiting:
+            self._feed(block, search)
+
+    def _feed(self, block: bytes, search: Future[set[bytes]] | None) -> bool:
+        """Says whether the block was all flood, which needs no search."""
         lines = literals.count_lines(block)
-        if not self._asserts.take_flood(block, self._line, lines):
-            self._read(block)
+        if not (is_flood := self._asserts.take_flood(block, self._line, lines)):
+            self._read(block, search)
         self._line += lines
         self._open_line = not block.endswith(b"\n")
         self._has_text = self._has_text or bool(block.strip(b" \t\r\n\xef\xbb\xbf"))
+        return is_flood
 
-    def _read(self, block: bytes) -> None:
-        anchors = self._finders.blocks.present(block) if self._has_text else set(assert_lines.ANCHORS)
+    def _read(self, block: bytes, search: Future[set[bytes]] | None) -> None:
+        if not self._has_text:
+            anchors = set(assert_lines.ANCHORS)
+        else:
+            anchors = search.result() if search else self._finders.blocks.present(block)
         self._excerpt.watch(block, self._line, anchors)
         if anchors.isdisjoint(assert_lines.ANCHORS):
             self._excerpt.add(block, self._line)
