@@ -112,6 +112,27 @@ def test_a_head_start_changes_nothing_that_the_job_sees(project, session, monkey
     assert run_with_a_head_start(project, session, monkeypatch, **job) == f"False {mode} 2 new"
 
 
+@pytest.mark.parametrize("ending", ["", "import nothing_of_this_name"])
+def test_a_head_start_comes_after_the_users_sitecustomize(project, session, monkeypatch, ending):
+    project.write("../site-packages/sitecustomize.py", f"import os; os.environ['MODE'] = 'set'\n{ending}")
+    printed = run_with_a_head_start(project, session, monkeypatch, "import library\nimport model")
+    assert printed.splitlines()[-1] == "True set 2 new"
+
+
+def test_a_trial_with_a_head_start_gets_all_of_the_piped_input(project, session, monkeypatch):
+    (reading, writing), own = os.pipe(), os.dup(0)
+    os.write(writing, b"piped")
+    os.close(writing)
+    os.dup2(reading, 0)
+    imports = "import library\nimport model, sys\nlibrary.mode = sys.stdin.read()"
+    try:
+        assert run_with_a_head_start(project, session, monkeypatch, imports) == "True piped 2 new"
+    finally:
+        os.dup2(own, 0)
+        os.close(own)
+        os.close(reading)
+
+
 def test_trials_share_a_seed_which_the_user_can_give_again(project, session):
     project.write("job.py", DRAWS)
     trials = session(sys.executable, "job.py")

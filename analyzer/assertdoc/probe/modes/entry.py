@@ -33,8 +33,10 @@ def from_site_hook(scratch: str) -> None:
 
 def from_sitecustomize(scratch: str) -> None:
     from_site_hook(scratch)
-    _run_their_sitecustomize(scratch)
-    _wait_if_held(scratch)
+    try:
+        _run_their_sitecustomize(scratch)
+    finally:  # Python goes on after an error there, and would run the job without its changes.
+        _wait_if_held(scratch)
 
 
 def from_recorder(folder: str) -> None:
