@@ -96,6 +96,7 @@ def test_the_jobs_own_error(project, source, shell, expected):
         ("raise ValueError('Invalid CUDA device=0,1 requested')", "too-few-gpus", "device=0,1"),
         ("raise SystemExit('This recipe needs 8 A100 GPUs')", "too-few-gpus", "8 A100 GPUs"),
         ("import torch\ntorch.Generator('cuda').get_offset()", "not-simulated", "offset"),
+        ("import torch.distributed as d\nd.ProcessGroupNCCL(d.HashStore(), 0, 1)", "not-simulated", "NCCL"),
         ("bytearray(1 << 60)", "out-of-memory", "MemoryError"),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -35,6 +36,19 @@ def _adapts(patches: Patches, *names: str, releases: Releases = ALL) -> Callable
     return decorate
 
 
+class _AbsentNccl:
+    """For a build without NCCL. Its options only tune speed, and are dropped on the way to gloo."""
+
+    NCCLConfig = SimpleNamespace
+
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            self.is_high_priority_stream, self.config = is_high_priority_stream, SimpleNamespace()
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise RuntimeError("This torch doesn't have NCCL built in")
+
+
 def install(probe: Probe) -> None:
     if dist.is_available():
         _install_groups(probe, probe.patches)
@@ -44,8 +58,10 @@ def install(probe: Probe) -> None:
 
 def _install_groups(probe: Probe, patches: Patches) -> None:
     patches.replace(_C10D, {"is_nccl_available": returning(True)})
-    for name in ("ProcessGroupNCCL", "ProcessGroupCudaP2P"):  # Older releases take that answer to mean these exist.
-        patches.add(_C10D.split()[0], {name: getattr(dist.distributed_c10d, name, None) or type(name, (), {})})
+    for name in ("ProcessGroupNCCL", "ProcessGroupCudaP2P"):  # Callers take that answer to mean that these exist.
+        group_class = getattr(dist.distributed_c10d, name, None) or type(name, (_AbsentNccl,), {})
+        for module in _C10D.split():
+            patches.add(module, {name: group_class})
     asked_for_nccl = False
 
     @_adapts(patches, "init_process_group", "new_group", "_new_group_with_tag")

@@ -30,6 +30,13 @@ def check_reductions():
     assert mean.device.index == RANK
 
 
+def check_a_group_with_nccls_own_options():
+    options, total = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True), mine(1)
+    options.config.max_ctas = 8
+    dist.all_reduce(total, group=dist.new_group([0, 1], backend="nccl", pg_options=options))
+    assert total.item() == 3
+
+
 def check_exchanges():
     stacked, swapped, uneven, objects = torch.empty(2, 1).cuda(), [mine(0), mine(0)], [mine(0), mine(0, 0)], [0, 0]
     dist.all_gather_into_tensor(stacked, mine(5))
