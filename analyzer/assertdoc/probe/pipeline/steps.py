@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -28,12 +28,17 @@ def after_each_step(patches: Patches, action: Callable[[], None]) -> None:
         after()
         return result
 
-    stepping = (torch.optim.Optimizer.profile_hook_step(do_nothing).__code__, in_parts.__code__)
+    torchs_step, zeros_step = torch.optim.Optimizer.profile_hook_step(do_nothing).__code__, in_parts.__code__
 
     def after(*_: object) -> None:
         if torch.compiler.is_compiling():  # Dynamo must find no state to depend on.
             return
-        if sum(frame.f_code in stepping for frame, _ in traceback.walk_stack(sys._getframe())) > 1:
+        frame: FrameType | None = sys._getframe(1)
+        under_way = 0
+        while frame:  # `walk_stack` would work out each frame's line, in every step of a real job.
+            under_way += frame.f_code is torchs_step or frame.f_code is zeros_step
+            frame = frame.f_back
+        if under_way > 1:
             return
         if capturing:  # The step is taken each time that the graph is replayed.
             capturing[-1].assertdoc_steps += 1
