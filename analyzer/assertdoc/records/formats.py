@@ -127,7 +127,7 @@ def _whole_samples(file: IO[bytes], losing: set[str]) -> set[str]:
             emptied.append(entry.name)
     kinds = Counter((_sample(name), os.path.splitext(name)[1]) for name in names)
     if any(kinds[_sample(name), os.path.splitext(name)[1]] > 1 for name in emptied):
-        raise Unreadable("its members' names do not tell which belong to one sample")
+        raise Unreadable("has members whose names do not tell which belong to one sample")
     return set(map(_sample, emptied))
 
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 _NAME = r"[\w<>.*]+"
 _PLAIN = re.compile(rf"""File ?["“']([^"”\n]{{1,500}}?)["”'] ?, ?line ?(\d{{1,9}})(?:,? ?in\b ?({_NAME})?)?""")
-_HEADLESS = re.compile(
-    rf"""\s*(?:"?([^\s"]{{1,500}})", )?line (\d{{1,9}}), in ({_NAME})\s*$"""
-)  # A paste's first line.
+# A paste's first line.
+_HEADLESS = re.compile(rf"""\s*(?:"?([^\s"]{{1,500}})", )?line (\d{{1,9}}), in ({_NAME})\s*$""")
 _NOTEBOOK_FILE = re.compile(rf"\s*File ([^\n]{{1,500}}?):(\d{{1,9}})(?:, in ({_NAME}).*)?\s*$")
 _NOTEBOOK_CELL = re.compile(
     rf"\s*(?:\S.{{0,300}}\.ipynb )?(?:Cell|Input) (In ?\[[\d ]*\]|\d+)(?:,? line (\d{{1,9}}))?(?:,? in ({_NAME}))?"

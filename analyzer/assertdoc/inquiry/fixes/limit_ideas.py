@@ -82,9 +82,8 @@ def _longer_list(case: Case, needed: int) -> Iterator[Idea]:
     if case.is_label and not case.limit.sources and (names := listed_in_a_file(case, case.bound)):
         summary = say("Add the classes that this list lacks, to make {}, and give them their real names.", needed)
         longer = lengthened(names, case.bound, needed)
-        counts = [
-            knob for knob in case.limit.untraced_knobs if knob.place.file == longer.file
-        ]  # It may say how many, too.
+        # The file may say how many, too.
+        counts = [knob for knob in case.limit.untraced_knobs if knob.place.file == longer.file]
         changes = [Change((longer,)), *(Change((longer, *knob.set_to(needed).edits)) for knob in counts)]
         yield Idea(_why_more(case, needed), summary, names, changes[::-1])
 
