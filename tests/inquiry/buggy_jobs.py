@@ -394,6 +394,27 @@ for part in links.ends.split(3):
         None,
         (("starts.csv", rows([n * 7 % 20 for n in range(60)])), ("ends.csv", rows([n * 7 % 30 for n in range(90)]))),
     ),
+    "a size that a class method passes on": Job(
+        f"""{READ}from dataclasses import dataclass
+@dataclass
+class Links:
+    ends: torch.Tensor
+    size: int
+    @classmethod
+    def of(klass, size):
+        return klass(read("ends.csv"), size)
+def table_of(cls):
+    return nn.Embedding(cls, 2).cuda()
+size = len(set(read("starts.csv").tolist()))  # fix
+links = Links.of(size)
+table = table_of(links.size)
+for part in links.ends.split(3):
+    table(part.cuda())
+""",
+        "vocab-size",
+        None,
+        (("starts.csv", rows([n * 7 % 20 for n in range(60)])), ("ends.csv", rows([n * 7 % 30 for n in range(90)]))),
+    ),
     "levels scaled by their number": Job(
         f"""{CLASSIFY}levels = 16
 wave = torch.linspace(0, 30, 400).sin().mul(1.5).clamp(-1, 1)

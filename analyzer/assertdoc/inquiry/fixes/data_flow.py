@@ -84,7 +84,14 @@ class Flow:
             return self._imported.get(name, name).rpartition(".")[2] in self._modules
         package, _, its_class = kind.partition(".")
         is_own_class = package in self._modules and bool(self._definitions[its_class])
-        return name in ("self", "cls") or is_own_class or (kind == "builtins.type" and bool(self._definitions[name]))
+        is_receiver = name == "self" or self._is_its_class(holder)
+        return is_receiver or is_own_class or (kind == "builtins.type" and bool(self._definitions[name]))
+
+    def _is_its_class(self, node: ast.expr) -> bool:
+        """The first parameter of a class method, whatever it is called. Elsewhere `cls` is often a label."""
+        if not isinstance(node, ast.Name) or not isinstance(method := self._scope_of(node), Function):
+            return False
+        return _is_a_class_method(method) and node.id in _positional(method)[:1]
 
     def upstream(
         self, roots: Iterable[ast.expr], passes: Callable[[ast.expr], bool] = lambda node: True, exact: bool = False
@@ -161,7 +168,7 @@ class Flow:
         return [function for function in (*found, *constructors) if isinstance(function, Function)]
 
     def _definitions_of(self, call: ast.Call) -> list[Definition]:
-        if called_name(call) == "cls":
+        if self._is_its_class(call.func):
             return [*itertools.islice(self.code.around(call, ast.ClassDef), 1)]
         return self._definitions[self._imported.get(called_name(call), called_name(call))]
 
@@ -271,8 +278,16 @@ def destination(call: ast.AST) -> str | None:
 
 
 def parameters_of(function: Function) -> list[str]:
-    names = [parameter.arg for parameter in (*function.args.posonlyargs, *function.args.args)]
-    return names[1:] if names[:1] in (["self"], ["cls"]) else names
+    names = _positional(function)
+    return names[1:] if names[:1] == ["self"] or _is_a_class_method(function) else names
+
+
+def _positional(function: Function) -> list[str]:
+    return [parameter.arg for parameter in (*function.args.posonlyargs, *function.args.args)]
+
+
+def _is_a_class_method(function: Function) -> bool:
+    return function.name == "__new__" or "classmethod" in map(key_of, function.decorator_list)
 
 
 def _is_named(statement: ast.stmt, *names: str) -> bool:
