@@ -30,6 +30,8 @@ class Job(NamedTuple):
     arguments: tuple[str, ...] = ()
 
 
+LINKS = (("starts.csv", rows([n * 7 % 20 for n in range(60)])), ("ends.csv", rows([n * 7 % 30 for n in range(90)])))
+
 JOBS = {
     "default of a flag": Job(
         f"""{CLASSIFY}{READ}import argparse
@@ -392,7 +394,7 @@ for part in links.ends.split(3):
 """,
         "vocab-size",
         None,
-        (("starts.csv", rows([n * 7 % 20 for n in range(60)])), ("ends.csv", rows([n * 7 % 30 for n in range(90)]))),
+        LINKS,
     ),
     "a size that a class method passes on": Job(
         f"""{READ}from dataclasses import dataclass
@@ -413,7 +415,7 @@ for part in links.ends.split(3):
 """,
         "vocab-size",
         None,
-        (("starts.csv", rows([n * 7 % 20 for n in range(60)])), ("ends.csv", rows([n * 7 % 30 for n in range(90)]))),
+        LINKS,
     ),
     "levels scaled by their number": Job(
         f"""{CLASSIFY}levels = 16
